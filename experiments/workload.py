@@ -1,0 +1,188 @@
+"""The workload seam: what a kind of trial is given, and what it gives back.
+
+A workload sees hosts and processes, never the link: latency reaches it only as late packets.
+"""
+
+import json
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from ..emulator.errors import RunError
+from ..emulator.link import Rule
+from ..emulator.units import parse_duration_s
+
+Seconds = Annotated[float, BeforeValidator(parse_duration_s), Field(gt=0), WithJsonSchema({"type": "string"})]
+"""A setting that is written with a unit, such as `"60s"`, and held as seconds."""
+
+
+class TrialFailed(RunError):
+    """This trial has no result. The study goes on."""
+
+
+class Process(Protocol):
+    """A program on a host. Whatever still runs when the trial ends is stopped."""
+
+    name: str
+
+    def wait(self, timeout_s: float) -> int | None:
+        """The exit status (minus the signal, if one ended it), or None if it still runs after `timeout_s`."""
+        ...
+
+    def stop(self) -> None:
+        """Send INT, then TERM, then KILL, until it has ended."""
+        ...
+
+    def output(self) -> str:
+        """Its standard output so far, which is kept as NAME.out in the trial's folder."""
+        ...
+
+    def errors(self) -> str:
+        """Its standard error so far, which is kept as NAME.log."""
+        ...
+
+
+class Host(Protocol):
+    name: str
+    address: str
+    address6: str
+
+    def start(
+        self, argv: Sequence[str], *, name: str, cwd: Path | None = None, env: Mapping[str, str] | None = None
+    ) -> Process:
+        """Start a program, in the trial's folder unless `cwd` is given. `env` adds to the environment."""
+        ...
+
+    def listening(self, port: int) -> bool:
+        """Whether anything listens on this TCP or UDP port. It sends no packet."""
+        ...
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The hosts of one trial. Each client is behind its own link; the server is behind none."""
+
+    server: Host
+    clients: Sequence[Host]
+    python: str  # the interpreter on the hosts that has LagLab
+    folder: Path  # this attempt's own folder, which the run keeps
+    study_folder: Path  # what paths in the study file are relative to
+    seed: int  # this trial's own
+    block_seed: int  # the same for every trial of a block, for pairing conditions on one world
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How to present and model one outcome."""
+
+    label: str
+    unit: str = ""
+    kind: Literal["continuous", "binary", "count", "rating"] = "continuous"
+    limit: float | None = None  # a trial that is cut off here is censored
+
+
+@dataclass(frozen=True)
+class Result:
+    outcomes: Mapping[str, float]
+    players: Sequence[Mapping[str, float]] = ()  # each client's own outcomes, in the order of `Stage.clients`
+    faults: Sequence[str] = ()  # reasons to distrust the trial, such as missed ticks; any makes it unfaithful
+    story: Mapping[str, Any] = field(default_factory=dict)  # what happened, as small JSON, for the report
+
+
+class Workload(BaseModel):
+    """The `[workload]` table of a study. A subclass adds its settings and runs one trial."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    kind: str
+
+    def run(self, stage: Stage) -> Result:
+        """Play one trial, or raise `TrialFailed`. It must end in bounded time, and may run in any thread."""
+        raise NotImplementedError
+
+    def client_count(self) -> int:
+        return 1
+
+    def outcomes(self) -> Mapping[str, Outcome]:
+        """The outcomes that are known ahead, the main one first."""
+        return {}
+
+    def played_by(self) -> str:
+        """`"bots"` where the results must be labelled as bot results."""
+        return ""
+
+    def expected_s(self, rtt_s: float) -> float | None:
+        """A rough length of one trial, for `laglab plan` and the first estimate of time left."""
+        return None
+
+    def lanes_per_core(self) -> float:
+        """How many trials one core can carry at once. Zero means one trial at a time."""
+        return 0
+
+    def problems(self, study_folder: Path) -> list[str]:
+        """What is missing on this machine, such as a program or a file. Any of them stops a run before it starts."""
+        return []
+
+    def server_networks(self) -> Sequence[str]:
+        """Further networks that the server answers for."""
+        return ()
+
+    def rules(self, clients: Sequence[str], study_folder: Path) -> Sequence[Rule]:
+        """For a workload that lays out a network: rules that come before the study's link, given client addresses."""
+        return ()
+
+
+def _ending(process: Process, status: int) -> str:
+    how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+    last_line = (process.errors().strip().splitlines() or [""])[-1][:300]
+    return f"{process.name} {how}" + (f": {last_line}" if last_line else "")
+
+
+def wait_listening(host: Host, port: int, process: Process, timeout_s: float) -> None:
+    """Return once `process`, or something that it started, listens on `port`."""
+    deadline = time.monotonic() + timeout_s
+    while not host.listening(port):
+        if status := process.wait(0.02):
+            raise TrialFailed(_ending(process, status) + f" (before it listened on port {port})")
+        if time.monotonic() > deadline:
+            raise TrialFailed(f"{process.name} did not listen on port {port} within {timeout_s:g} s")
+        if status == 0:  # it may have left a daemon behind
+            time.sleep(0.02)
+
+
+def wait_finished(processes: Sequence[Process], timeout_s: float, *, watching: Sequence[Process] = ()) -> None:
+    """Return once all `processes` have succeeded. Fail as soon as one of them, or of `watching`, has not."""
+    deadline = time.monotonic() + timeout_s
+    running = list(processes)
+    while running:
+        running[0].wait(min(0.2, max(0, deadline - time.monotonic())))
+        for process in [*watching, *running]:
+            status = process.wait(0)
+            if status:
+                raise TrialFailed(_ending(process, status))
+            if status == 0 and process in running:
+                running.remove(process)
+        if running and time.monotonic() >= deadline:
+            raise TrialFailed(f"{running[0].name} did not finish within {timeout_s:g} s")
+
+
+def last_json(process: Process) -> dict[str, Any]:
+    """The last JSON object that a process printed on a line of its own."""
+    for line in reversed(process.output().splitlines()):
+        if line.lstrip().startswith("{"):
+            try:
+                return json.loads(line)
+            except (ValueError, RecursionError):
+                continue
+    raise TrialFailed(f'{process.name} printed no JSON object on a line of its own, such as {{"time_s": 1.5}}')
+
+
+def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:
+    """The finite numbers among `values`; true and false count as 1 and 0."""
+    numbers = {name: value for name, value in values.items() if isinstance(value, int | float)}
+    return {name: float(value) for name, value in numbers.items() if abs(value) < 1e300 and not math.isnan(value)}

@@ -1,0 +1,5 @@
+"""`laglab analyze`."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True)

@@ -1,0 +1,42 @@
+"""The `laglab` command. Command modules import their libraries late, so that help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from laglab import __version__
+
+from ...captures.errors import CaptureError, RecordingError
+from ...emulator.errors import InputError, RunError
+from . import analyze, capture, servers
+from .output import note, say
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.add_typer(analyze.app)
+app.add_typer(capture.app, name="capture")
+app.add_typer(servers.app, name="servers")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"laglab {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Measure what network latency does to games and other interactive programs."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="laglab")
+    except (InputError, CaptureError) as error:
+        note(f"error: {error}")
+        sys.exit(2)
+    except (RunError, RecordingError, OSError) as error:
+        note(f"error: {error}")
+        sys.exit(1)

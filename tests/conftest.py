@@ -1,0 +1,52 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def _missing(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason}, and CI must run every test")
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Call with a reason to skip a test that this machine cannot run. Under CI that is a failure."""
+    return _missing
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Call with a program's name to get its path."""
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin", "/usr/games"])
+    return lambda name: shutil.which(name, path=path) or _missing(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data files, which are not part of the repository."""
+    if not os.environ.get("LAGLAB_DATA"):
+        pytest.skip("LAGLAB_DATA is not set")
+    return Path(os.environ["LAGLAB_DATA"])
+
+
+@pytest.fixture(scope="session")
+def laglab():
+    """Call with arguments to run the real command. It checks the exit status, and that there is no traceback."""
+
+    def run(*arguments, status=0, timeout=600, **options):
+        command = [sys.executable, "-m", "laglab", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status is None or done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
