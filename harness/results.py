@@ -1,0 +1,124 @@
+"""A run folder as tables, for the report, `laglab analyze` and notebooks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..experiments.workload import Outcome
+from .store import Attempt, PlannedTrial, read_store
+
+_LEADING = ["trial", "status", "rtt_ms", "delivered_rtt_ms", "faithful", "block", "condition"]
+_PER_DIRECTION = {
+    "delay_ms": "mean_ms",
+    "jitter_ms": "sd_ms",
+    "loss_pct": "loss_pct",
+    "reordered_pct": "reordered_pct",
+}
+_MEASURED = [f"delivered_{direction}_{name}" for name in _PER_DIRECTION for direction in ("up", "down")]
+_TRAILING = [*_MEASURED, "recorder_drops", "attempt", "seed", "lane", "started", "duration_s", "folder", "reason"]
+RESERVED_COLUMNS = frozenset([*_LEADING, *_TRAILING, "player"])
+
+
+def _delivered(audit: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """What the audited queues delivered: the mean over rules, for each direction that carried packets."""
+    row: dict[str, float] = {}
+    for direction in ("up", "down"):
+        for name, source in _PER_DIRECTION.items():
+            values = [q[source] for q in audit if q["direction"] == direction and q[source] is not None]
+            if values:
+                row[f"delivered_{direction}_{name}"] = sum(values) / len(values)
+    if "delivered_up_delay_ms" in row and "delivered_down_delay_ms" in row:
+        row["delivered_rtt_ms"] = row["delivered_up_delay_ms"] + row["delivered_down_delay_ms"]
+    if audit:
+        row["recorder_drops"] = max(queue["recorder_drops"] for queue in audit)
+    return row
+
+
+@dataclass(frozen=True)
+class Run:
+    """Everything that a run stored.
+
+    `facts` holds `name`, `seed`, `study` (resolved), `source` (the file's text), `engine`, `testbed`, `workload`
+    (its kind), `played_by`, `subject` (a factor's column, or null), `factors`, `outcomes`, `conditions` (a label and
+    the link of each), and `environments` (versions, kernel, cores and lanes, once for each start or resumption).
+    """
+
+    folder: Path
+    facts: Mapping[str, Any]
+    planned: Sequence[PlannedTrial]
+    attempts: Sequence[Attempt]
+
+    @property
+    def factors(self) -> list[str]:
+        """The columns that `[vary]` gave, other than `rtt_ms`."""
+        return list(self.facts["factors"])
+
+    @cached_property
+    def outcomes(self) -> dict[str, Outcome | None]:
+        """Each outcome's name, the main one first, with the workload's description where it gave one."""
+        seen = dict.fromkeys(name for attempt in self.attempts for name in attempt.outcomes)
+        return self._described(seen or self.facts["outcomes"])
+
+    @cached_property
+    def player_outcomes(self) -> dict[str, Outcome | None]:
+        return self._described(dict.fromkeys(name for a in self.attempts for player in a.players for name in player))
+
+    def _described(self, names: Mapping[str, Any]) -> dict[str, Outcome | None]:
+        known = {name: Outcome(**fields) for name, fields in self.facts["outcomes"].items() if name in names}
+        return {**known, **{name: None for name in names if name not in known}}
+
+    @cached_property
+    def last_attempts(self) -> dict[int, Attempt]:
+        return {attempt.trial: attempt for attempt in self.attempts}
+
+    def _row(self, trial: PlannedTrial, attempt: Attempt | None, player: int | None = None) -> dict[str, Any]:
+        row = {name: getattr(trial, name) for name in ("trial", "block", "condition", "seed", "rtt_ms")}
+        row |= {**trial.factors, "status": "pending", "faithful": False}
+        if attempt is None:
+            return row
+        names = ("status", "faithful", "attempt", "lane", "started", "duration_s", "folder", "reason")
+        row |= {name: getattr(attempt, name) for name in names}
+        if player is None:
+            return {**row, **_delivered(attempt.audit), **attempt.outcomes}
+        own = [queue for queue in attempt.audit if queue["rule"] == f"player{player}"]
+        row |= {"player": player, "rtt_ms": trial.player_rtt_ms[player - 1]}
+        return {**row, **_delivered(own), **attempt.players[player - 1]}
+
+    def _table(self, rows: list[dict[str, Any]], middle: Sequence[str]) -> pd.DataFrame:
+        table = pd.DataFrame(rows, columns=[*_LEADING, *self.factors, *middle, *_TRAILING])
+        return table.astype({"attempt": "Int64", "lane": "Int64", "recorder_drops": "Int64", "faithful": bool})
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row a planned trial, from its last attempt. This is trials.csv."""
+        return self._table([self._row(t, self.last_attempts.get(t.trial)) for t in self.planned], list(self.outcomes))
+
+    @cached_property
+    def all_attempts(self) -> pd.DataFrame:
+        """One row an attempt, those that were retried included."""
+        return self._table([self._row(self.planned[a.trial - 1], a) for a in self.attempts], list(self.outcomes))
+
+    @cached_property
+    def players(self) -> pd.DataFrame:
+        """One row a player of a trial's last attempt, with that player's own latency. This is players.csv."""
+        rows = [
+            self._row(self.planned[attempt.trial - 1], attempt, player)
+            for attempt in self.last_attempts.values()
+            for player in range(1, len(attempt.players) + 1)
+        ]
+        return self._table(rows, ["player", *self.player_outcomes])
+
+    @cached_property
+    def audit(self) -> pd.DataFrame:
+        """One row an attempt, rule and direction: `trial`, `attempt` and the fields of `audit.QueueAudit`."""
+        return pd.DataFrame([{"trial": a.trial, "attempt": a.attempt, **q} for a in self.attempts for q in a.audit])
+
+
+def open_run(folder: Path | str) -> Run:
+    """Read a run folder, finished or not."""
+    with read_store(Path(folder)) as store:
+        return Run(Path(folder), store.facts(), store.trials(), store.attempts())

@@ -1,0 +1,173 @@
+"""The result store: one SQLite file a run, which holds the truth that everything else is rebuilt from."""
+
+import fcntl
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ..emulator.errors import InputError, RunError
+
+FORMAT_VERSION = 1
+STORE_NAME = "results.sqlite"
+_APPLICATION_ID = int.from_bytes(b"LagL")
+
+_TABLES = [
+    "CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    """CREATE TABLE trials (
+        trial INTEGER PRIMARY KEY, block INTEGER NOT NULL, condition INTEGER NOT NULL, seed INTEGER NOT NULL,
+        rtt_ms REAL NOT NULL, player_rtt_ms TEXT NOT NULL, factors TEXT NOT NULL)""",
+    """CREATE TABLE attempts (
+        trial INTEGER NOT NULL REFERENCES trials, attempt INTEGER NOT NULL, status TEXT NOT NULL,
+        faithful INTEGER NOT NULL, reason TEXT NOT NULL, folder TEXT NOT NULL, started TEXT NOT NULL,
+        duration_s REAL NOT NULL, lane INTEGER NOT NULL, outcomes TEXT NOT NULL, players TEXT NOT NULL,
+        audit TEXT NOT NULL, story TEXT NOT NULL, PRIMARY KEY (trial, attempt))""",
+]
+_JSON_COLUMNS = {"value", "player_rtt_ms", "factors", "outcomes", "players", "audit", "story"}
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    trial: int  # from 1, in the order of running
+    block: int
+    condition: int
+    seed: int
+    rtt_ms: float  # requested; the mean over the clients where they differ
+    player_rtt_ms: Sequence[float]
+    factors: Mapping[str, Any]  # by column name, such as jitter_ms
+
+
+@dataclass(frozen=True)
+class Attempt:
+    trial: int
+    attempt: int  # from 1
+    status: Literal["ok", "failed"]
+    faithful: bool
+    reason: str  # why it failed or is unfaithful
+    folder: str  # relative to the run folder
+    started: str  # ISO 8601, UTC
+    duration_s: float
+    lane: int = 0
+    outcomes: Mapping[str, float] = field(default_factory=dict)
+    players: Sequence[Mapping[str, float]] = ()
+    audit: Sequence[Mapping[str, Any]] = ()  # one entry a rule and direction
+    story: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Store:
+    """An open results.sqlite."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+        self._db.row_factory = sqlite3.Row
+
+    def _rows(self, query: str) -> list[dict[str, Any]]:
+        return [
+            {name: json.loads(value) if name in _JSON_COLUMNS else value for name, value in dict(row).items()}
+            for row in self._db.execute(query)
+        ]
+
+    def _insert(self, table: str, row: Mapping[str, Any], verb: str = "INSERT") -> None:
+        values = [json.dumps(value) if name in _JSON_COLUMNS else value for name, value in row.items()]
+        self._db.execute(f"{verb} INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", values)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+        except sqlite3.OperationalError as error:
+            raise RunError(f"cannot write {STORE_NAME}: {error}; finished trials are safe, so use --resume") from error
+
+    @property
+    def is_blank(self) -> bool:
+        return not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
+
+    def begin(self, facts: Mapping[str, Any], trials: Sequence[PlannedTrial]) -> None:
+        """Write the tables, the facts of the run and its plan, all or nothing."""
+        with self._transaction():
+            self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            for statement in _TABLES:
+                self._db.execute(statement)
+            for key, value in facts.items():
+                self._insert("run", {"key": key, "value": value})
+            for trial in trials:
+                self._insert("trials", asdict(trial))
+
+    def set_fact(self, key: str, value: Any) -> None:
+        with self._transaction():
+            self._insert("run", {"key": key, "value": value}, "REPLACE")
+
+    def add(self, attempt: Attempt) -> None:
+        with self._transaction():
+            self._insert("attempts", asdict(attempt))
+
+    def facts(self) -> dict[str, Any]:
+        return {row["key"]: row["value"] for row in self._rows("SELECT * FROM run")}
+
+    def trials(self) -> list[PlannedTrial]:
+        return [PlannedTrial(**row) for row in self._rows("SELECT * FROM trials ORDER BY trial")]
+
+    def attempts(self) -> list[Attempt]:
+        rows = self._rows("SELECT * FROM attempts ORDER BY trial, attempt")
+        return [Attempt(**{**row, "faithful": bool(row["faithful"])}) for row in rows]
+
+    def check_format(self, path: Path) -> None:
+        (application,) = self._db.execute("PRAGMA application_id").fetchone()
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if application != _APPLICATION_ID:
+            raise InputError(f"{path} is not a LagLab result store")
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} has format {version}, and this LagLab reads up to {FORMAT_VERSION}; upgrade LagLab")
+
+
+@contextmanager
+def _connect(path: Path, mode: str) -> Iterator[Store]:
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True, isolation_level=None)) as db:
+            yield Store(db)
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path} cannot be read as a result store: {error}") from error
+
+
+@contextmanager
+def read_store(folder: Path) -> Iterator[Store]:
+    path = folder / STORE_NAME
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {STORE_NAME}")
+    # Not "ro": SQLite must be free to roll back what a killed run left, and falls back to reading by itself.
+    with _connect(path, "rw") as store:
+        store.check_format(path)
+        yield store
+
+
+@contextmanager
+def write_store(folder: Path, *, resume: bool) -> Iterator[Store]:
+    """Own a run folder. Its store is blank, unless `resume` finds a run that has begun."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as a run folder: {error.strerror}") from error
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is writing to {folder}; choose another --out") from None
+        path = folder / STORE_NAME
+        if path.exists() and not resume:
+            raise InputError(f"{folder} already holds a run; add --resume to finish it, or choose another --out")
+        if not path.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty and holds no run; choose another --out")
+        with _connect(path, "rwc") as store:
+            if not store.is_blank:
+                store.check_format(path)
+            yield store
+    finally:
+        os.close(lock)
