@@ -1,0 +1,92 @@
+"""The one look of every figure, and saving a figure inline or as PNG, SVG or PDF."""
+
+import base64
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+from matplotlib.figure import Figure
+
+from ...emulator.errors import InputError
+from ..tables.writing import write_atomically
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c"]
+BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK, GREY = COLOURS
+MARKERS = "os^Dv<>P"
+FORMATS = ("png", "svg", "pdf")
+
+_LOOK: dict[Any, Any] = {
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 11,
+    "figure.constrained_layout.use": True,
+    "font.family": "DejaVu Sans",
+    "font.size": 11,
+    "grid.color": "#e6e6e6",
+    "legend.fontsize": 9.5,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3
+    "svg.hashsalt": "laglab",
+    "text.parse_math": False,  # a `$` in a user's name is a dollar
+    "text.usetex": False,
+}
+_UNDATED: dict[str, dict[str, Any]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+@contextmanager
+def drawing(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4, 4.0), **options: Any
+) -> Iterator[tuple[Figure, Any]]:
+    """A figure and its axes, as from `subplots`. Draw inside the block; the caller's own settings are untouched.
+
+    Text is never read as mathematics, so a logarithmic axis needs `plain_log_ticks`.
+    """
+    with matplotlib.rc_context(_LOOK):
+        figure = Figure(figsize=size)
+        yield figure, figure.subplots(rows, columns, **options)
+
+
+def plain_log_ticks(axis: Any) -> None:
+    """Label a logarithmic `axes.xaxis` or `axes.yaxis` as 0.1, 1, 10."""
+    axis.set_major_formatter(lambda value, _: f"{value:g}")
+    axis.set_minor_formatter(lambda *_: "")
+
+
+def label(text: object, limit: int = 48) -> str:
+    """A user's name for something, made fit for an axis or a legend, which hides names that start with `_`."""
+    line = re.sub("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+", " ", str(text))
+    line = line if len(line) <= limit else line[: limit - 1] + "…"
+    return " " + line if line.startswith("_") else line
+
+
+def render(figure: Figure, kind: str, dpi: int = 150) -> bytes:
+    out = io.BytesIO()
+    with matplotlib.rc_context(_LOOK), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support|constrained_layout")
+        figure.savefig(out, format=kind, dpi=dpi, metadata=_UNDATED[kind])
+    return out.getvalue()
+
+
+def inline_image(figure: Figure, kind: str = "png") -> str:
+    """A `data:` address for an `<img>`."""
+    media = "svg+xml" if kind == "svg" else kind
+    return f"data:image/{media};base64,{base64.b64encode(render(figure, kind)).decode()}"
+
+
+def save_figure(figure: Figure, path: Path | str) -> None:
+    """Write a figure in the format that the path's ending names."""
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in FORMATS:
+        raise InputError(f"{path}: a figure's name must end in .png, .svg or .pdf")
+    write_atomically(path, render(figure, kind, dpi=200))

@@ -1,0 +1,127 @@
+"""A page as data (sections of text, figures and tables), and writing it as one offline HTML file."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from laglab import __version__
+
+from ...analysis.figures.style import inline_image, save_figure
+from ...analysis.tables import latex_text, write_atomically, write_csv
+from ..cli.output import printable
+
+MAX_TABLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its files, when exported
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    table: pd.DataFrame  # its index is not shown
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that a reader must not miss."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    text: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading and what stands under it. A string is a paragraph, and a section within is a subsection."""
+
+    title: str
+    parts: Sequence["str | Notice | Verbatim | Picture | Listing | Section"]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if value is None or value is pd.NA or (isinstance(value, float) and value != value):
+        return "–"
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return str(value)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"cell": _cell, "image": inline_image, "kind": lambda part: type(part).__name__}
+    environment.tests["numeric"] = pd.api.types.is_numeric_dtype
+    return environment
+
+
+def write_page(
+    path: Path | str,
+    title: str,
+    sections: Sequence[Section] = (),
+    *,
+    subtitle: str = "",
+    template: str = "base.html",
+    **values: Any,
+) -> Path:
+    """Write a page, whole or not at all. Another `template` extends base.html and is given `values`."""
+    html = (
+        _templates()
+        .get_template(template)
+        .render(
+            title=title, subtitle=subtitle, sections=sections, version=__version__, max_rows=MAX_TABLE_ROWS, **values
+        )
+    )
+    write_atomically(path, printable(html))
+    return Path(path)
+
+
+def _exhibits(sections: Sequence[Any]) -> Iterator[Picture | Listing]:
+    for part in sections:
+        if isinstance(part, Section):
+            yield from _exhibits(part.parts)
+        elif isinstance(part, Picture | Listing):
+            yield part
+
+
+def export_parts(sections: Sequence[Section], folder: Path) -> list[Path]:
+    """Write every figure as PDF and SVG under `folder`/figures, and every table as CSV and LaTeX under tables."""
+    written: list[Path] = []
+    for part in _exhibits(sections):
+        stem = re.sub(r"[^a-z0-9_]+", "-", part.name.lower()).strip("-")[:80] or "unnamed"
+        place, endings = ("figures", (".pdf", ".svg")) if isinstance(part, Picture) else ("tables", (".csv", ".tex"))
+        while (folder / place / (stem + endings[0])) in written:
+            stem += "_"
+        first, second = (folder / place / (stem + ending) for ending in endings)
+        if isinstance(part, Picture):
+            save_figure(part.figure, first)
+            save_figure(part.figure, second)
+        else:
+            write_csv(part.table, first)
+            write_atomically(second, latex_text(part.table))
+        written += [first, second]
+    return written
