@@ -1,0 +1,67 @@
+"""Telling a capture's format from its first bytes, and streaming its records."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from . import pcap, pcapng
+from .errors import CaptureError
+from .records import MAX_BLOCK_BYTES, SLACK, Damaged, Records
+from .source import Source
+
+BUFFER_BYTES = 1 << 22
+
+_UNPACK = "unpack it first; only gzip is read directly"
+_CONVERT = "convert it with `editcap -F pcapng`"
+_LOOKALIKES = {
+    b"\x28\xb5\x2f\xfd": f"compressed with zstd; {_UNPACK}",
+    b"\x04\x22\x4d\x18": f"compressed with lz4; {_UNPACK}",
+    b"\xfd7zX": f"compressed with xz; {_UNPACK}",
+    b"BZh": f"compressed with bzip2; {_UNPACK}",
+    b"PK\x03\x04": f"a zip archive; {_UNPACK}",
+    b"\x1f\x8b": "compressed twice; unpack it once first",
+    b"snoo": f"in snoop's format; {_CONVERT}",
+    b"GMBU": f"in Network Monitor's format; {_CONVERT}",
+    b"\xff\xfe": "UTF-16 text, which is what PowerShell's > makes of a capture; record it again with -w FILE",
+}
+
+
+def is_capture_magic(head: bytes) -> bool:
+    return head in pcap.MAGICS or head == pcapng.MAGIC
+
+
+def _parser(head: bytes, name: str) -> pcap.Pcap | pcapng.Pcapng:
+    if is_capture_magic(head):
+        return pcapng.Pcapng() if head == pcapng.MAGIC else pcap.Pcap(head)
+    if not head:
+        raise CaptureError(f"{name} is empty, so it is not a capture")
+    for magic, what in _LOOKALIKES.items():
+        if head.startswith(magic):
+            raise CaptureError(f"{name} is {what}")
+    raise CaptureError(f"{name} is not a capture: it begins like neither pcap nor pcapng")
+
+
+def stream_records(source: Source, warnings: list[str], buffer_bytes: int = BUFFER_BYTES) -> Iterator[Records]:
+    """Batches of records, each valid until the next is asked for. A capture that is cut off adds to `warnings`."""
+    buffer = np.zeros(buffer_bytes + SLACK, np.uint8)
+    size = source.fill(buffer.data[:4])
+    parser = _parser(bytes(buffer[:size]), source.name)
+    passed = packets = 0
+    while added := source.fill(buffer.data[size:-SLACK]):
+        size += added
+        try:
+            batches, used = parser.take(buffer, size)
+        except Damaged as error:
+            raise CaptureError(f"{source.name} is damaged at byte {passed + error.offset:,}: {error}") from None
+        for records in batches:
+            packets += len(records.start)
+            if len(records.start):
+                yield records
+        buffer[: size - used] = buffer[used:size].copy()
+        passed, size = passed + used, size - used
+        if size == len(buffer) - SLACK:  # one record is larger than the buffer
+            buffer = np.concatenate([buffer, np.zeros(min(size, MAX_BLOCK_BYTES), np.uint8)])
+    if not parser.started:
+        raise CaptureError(f"{source.name} is cut off inside its file header, so it holds no packets")
+    if size or source.cut_off:
+        warnings.append(f"the capture is cut off (truncated) part-way; its {packets:,} whole packets were read")

@@ -1,0 +1,112 @@
+"""Matching the packets of two captures of the same traffic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .alignment import Anchors, Repeats, align
+from .columns import LATER_FRAGMENT, mix
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Every array but `lost` has one value for each received row. Rows are positions, not index labels."""
+
+    sent_row: np.ndarray  # the sent packet that this is a copy of, or -1
+    delay_ns: np.ndarray  # 0 where there is no sent packet
+    duplicate: np.ndarray  # another copy of the same sent packet arrived before this one
+    ambiguous: np.ndarray  # an identical sent packet would explain it about as well
+    lost: np.ndarray  # one value for each sent row: no copy of it arrived
+
+    @property
+    def first_copy(self) -> np.ndarray:
+        return (self.sent_row >= 0) & ~self.duplicate
+
+
+def match_packets(
+    sent: pd.DataFrame,
+    received: pd.DataFrame,
+    *,
+    delay_bounds_ns: tuple[ArrayLike, ArrayLike] | None = None,
+    same_clock: bool = True,
+    translated: bool = False,
+) -> Matches:
+    """Find the sent packet that each received one is a copy of. Both tables hold packets that go one way.
+
+    A packet is known by its addresses, ports and `digest`, so both captures need the same snap length, or a
+    `digest_bytes` that both reach. With `translated`, addresses and ports are ignored, as a NAT requires.
+
+    Identical packets are told apart by timing and by their unique neighbours between the same two hosts; match
+    traffic that takes another path between those hosts in a call of its own. `delay_bounds_ns`, the least and most
+    plausible delay (one number, or one for each sent row), only chooses among pairings that fit equally well.
+    """
+    sent_ns, received_ns = sent["time_ns"].to_numpy(), received["time_ns"].to_numpy()
+    hosts, identity, kinds = _identities(sent, received, translated)
+    sent_kind, received_kind = identity[: len(sent)], identity[len(sent) :]
+    times_sent = np.bincount(sent_kind, minlength=kinds)
+    row_of_kind = np.full(kinds, -1)
+    row_of_kind[sent_kind] = np.arange(len(sent))
+    sent_row = row_of_kind[received_kind]
+    repeated = times_sent[received_kind] > 1
+    sent_row[repeated] = -1
+    ambiguous = np.zeros(len(received), bool)
+    arrival_order = np.argsort(received_ns, kind="stable")
+
+    if repeated.any():
+        duplicate = _later_copies(sent_row, arrival_order)
+        bounds = None
+        if delay_bounds_ns is not None:
+            bounds = np.column_stack([np.broadcast_to(np.asarray(b, float), len(sent)) for b in delay_bounds_ns])
+        sent_on = pd.Series(hosts[: len(sent)]).groupby(hosts[: len(sent)]).indices
+        received_hosts = hosts[len(sent) :][arrival_order]
+        received_on = pd.Series(received_hosts).groupby(received_hosts).indices
+        for path in np.unique(hosts[len(sent) :][repeated]):
+            arrivals, departures = arrival_order[received_on[path]], np.asarray(sent_on[path])
+            unique = arrivals[(sent_row[arrivals] >= 0) & ~duplicate[arrivals]]
+            anchors = Anchors(sent_ns[sent_row[unique]], received_ns[unique], int(duplicate[arrivals].sum()))
+            departures = departures[times_sent[sent_kind[departures]] > 1]
+            departures = departures[np.lexsort((sent_ns[departures], sent_kind[departures]))]
+            arrivals = arrivals[repeated[arrivals]]
+            arrivals = arrivals[np.argsort(received_kind[arrivals], kind="stable")]
+            repeats = Repeats(
+                sent_kind[departures], sent_ns[departures], received_kind[arrivals], received_ns[arrivals]
+            )
+            chosen, ambiguous[arrivals] = align(
+                repeats, anchors, None if bounds is None else bounds[departures], same_clock
+            )
+            sent_row[arrivals] = np.where(chosen >= 0, departures[chosen], -1)
+
+    matched = sent_row >= 0
+    delay_ns, lost = np.zeros(len(received), np.int64), np.ones(len(sent), bool)
+    delay_ns[matched] = received_ns[matched] - sent_ns[sent_row[matched]]
+    lost[sent_row[matched]] = False
+    return Matches(sent_row, delay_ns, _later_copies(sent_row, arrival_order), ambiguous, lost)
+
+
+def _identities(sent: pd.DataFrame, received: pd.DataFrame, translated: bool) -> tuple[np.ndarray, np.ndarray, int]:
+    """For the sent rows and then the received: a code for the two hosts, a code for the packet, and how many exist."""
+
+    def both(name: str) -> np.ndarray:
+        return np.concatenate([sent[name].to_numpy(), received[name].to_numpy()])
+
+    def address(name: str) -> np.ndarray:
+        columns = [table[name].astype("category").cat for table in (sent, received)]
+        hashes = [np.append(pd.util.hash_array(column.categories.to_numpy(object)), np.uint64(0)) for column in columns]
+        return np.concatenate([known[column.codes] for known, column in zip(hashes, columns, strict=True)])
+
+    if translated:
+        hosts, identity = np.zeros(len(sent) + len(received), np.uint64), both("digest")
+    else:
+        hosts = mix(address("src"), address("dst"))
+        own_ports = both("fragment") != LATER_FRAGMENT  # a later fragment has none if the first was lost
+        identity = mix(hosts, both("sport") * own_ports, both("dport") * own_ports, both("digest"))
+    codes, distinct = pd.factorize(identity)
+    return pd.factorize(hosts)[0], codes, len(distinct)
+
+
+def _later_copies(sent_row: np.ndarray, arrival_order: np.ndarray) -> np.ndarray:
+    later = np.empty(len(sent_row), bool)
+    later[arrival_order] = pd.Series(sent_row[arrival_order]).duplicated().to_numpy()
+    return later & (sent_row >= 0)

@@ -1,0 +1,80 @@
+"""What the two file formats share: a batch of packet records, and a fast walk from each record to the next."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+NO_TIME = np.iinfo(np.int64).min
+"""`time_ns` of a packet whose record has no time. As a datetime64 it is NaT."""
+
+MAX_PACKET_BYTES = 1 << 21  # room for Linux's largest offloaded frames, which are 512 kB
+MAX_BLOCK_BYTES = 1 << 24
+SLACK = 256  # spare bytes after a buffer's data, so that a fixed-size read at any offset is safe
+
+
+class Damaged(Exception):
+    """The record at `offset` in the buffer cannot be right."""
+
+    def __init__(self, offset: int, reason: str) -> None:
+        super().__init__(reason)
+        self.offset = offset
+
+
+@dataclass(frozen=True)
+class Records:
+    """Packets that lie in `buffer`. Every other field has one value a packet."""
+
+    buffer: np.ndarray
+    start: np.ndarray
+    captured_bytes: np.ndarray
+    frame_bytes: np.ndarray
+    time_ns: np.ndarray
+    link_type: np.ndarray
+    interface: np.ndarray
+
+
+def gather(buffer: np.ndarray, offsets: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """One value of `dtype` from each of the byte `offsets`, however they are aligned."""
+    wanted = np.dtype(dtype)
+    everywhere = np.ndarray((len(buffer) - wanted.itemsize + 1,), f"V{wanted.itemsize}", buffer, strides=(1,))
+    return everywhere[offsets].view(wanted)
+
+
+def walk(position: int, guesses: np.ndarray, ends: np.ndarray, step: Callable[[int], int]) -> tuple[np.ndarray, int]:
+    """The offsets of the records from `position` on, and where the walk stopped.
+
+    `guesses` are offsets that look like records, and `ends` say where each would end. A run of guesses that follow
+    one another is taken in one stride, but only if the walk lands on it, so a wrong or missing guess costs time and
+    never changes the result. Elsewhere `step` gives the end of the record at an offset, or 0 to stop.
+    """
+    guesses, ends = _without_strays(position, guesses, ends)
+    run_ends = np.append(np.flatnonzero(ends[:-1] != guesses[1:]), len(guesses) - 1)
+    parts: list[np.ndarray] = []
+    stepped: list[int] = []
+    index, upcoming = 0, -1
+    while True:
+        if upcoming < position:
+            index = int(guesses.searchsorted(position))
+            upcoming = int(guesses[index]) if index < len(guesses) else sys.maxsize
+        if upcoming == position:
+            last = run_ends[run_ends.searchsorted(index)]
+            parts += [np.array(stepped, np.int64), guesses[index : last + 1]]
+            stepped, position = [], int(ends[last])
+        elif end := step(position):
+            stepped.append(position)
+            position = end
+        else:
+            return np.concatenate([*parts, np.array(stepped, np.int64)]), position
+
+
+def _without_strays(position: int, guesses: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Drop the guesses that no other leads to: they are mostly payload, and each would break a run."""
+    if np.count_nonzero(ends[:-1] != guesses[1:]) < 16:
+        return guesses, ends
+    reached = np.zeros(int(ends.max()) + 1, bool)
+    reached[ends] = True
+    keep = reached[guesses] | (guesses == position)
+    return guesses[keep], ends[keep]

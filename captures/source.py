@@ -1,0 +1,89 @@
+"""The bytes of a capture, from a file or standard input, with gzip recognised by content."""
+
+import gzip
+import io
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .errors import CaptureError
+
+STDIN = "-"
+GZIP_MAGIC = b"\x1f\x8b"
+
+Progress = Callable[[int, int | None], None]
+"""Called with the bytes read so far and the size of the file, where that is known."""
+
+
+class _Counted(io.RawIOBase):
+    """A stream whose first bytes have been looked at, and which knows how far it has come, even on a pipe."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._head = file.read(len(GZIP_MAGIC))
+        self.is_gzip = self._head == GZIP_MAGIC
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._head:
+            count = min(len(buffer), len(self._head))
+            buffer[:count], self._head = self._head[:count], self._head[count:]
+        else:
+            count = self._file.readinto(buffer)  # pyright: ignore[reportAttributeAccessIssue]
+        self.position += count
+        return count
+
+
+class Source:
+    def __init__(self, file: BinaryIO, name: str, size: int | None = None, progress: Progress | None = None) -> None:
+        self.name = name
+        self.cut_off = False
+        self._size = size
+        self._progress = progress
+        self._counted = _Counted(file)
+        self._gzip = gzip.GzipFile(fileobj=io.BufferedReader(self._counted)) if self._counted.is_gzip else None
+
+    def fill(self, space: memoryview) -> int:
+        """Read until `space` is full or the capture ends, and return how many bytes that was."""
+        filled = 0
+        try:
+            # readinto1 hands over what a broken gzip stream held before the break; readinto would lose it.
+            read = self._gzip.readinto1 if self._gzip else self._counted.readinto
+            while filled < len(space) and not self.cut_off and (count := read(space[filled:])):
+                filled += count
+        except EOFError:
+            self.cut_off = True
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise CaptureError(f"{self.name}: its gzip compression is damaged ({error})") from error
+        if self._progress:
+            self._progress(self._counted.position, self._size)
+        return filled
+
+
+def source_name(path: str | Path) -> str:
+    return "standard input" if str(path) == STDIN else str(path)
+
+
+@contextmanager
+def open_source(path: str | Path, progress: Progress | None = None, name: str | None = None) -> Iterator[Source]:
+    name = name or source_name(path)
+    if str(path) == STDIN:
+        if sys.stdin.isatty():
+            raise CaptureError("standard input is a terminal; pipe a capture in, or name a file")
+        yield Source(sys.stdin.buffer, name, None, progress)
+        return
+    try:
+        file = open(path, "rb")  # noqa: SIM115 - only the opening is the user's mistake
+    except OSError as error:
+        raise CaptureError(f"{name}: {error.strerror}") from error
+    with file:
+        status = os.fstat(file.fileno())
+        yield Source(file, name, status.st_size if stat.S_ISREG(status.st_mode) else None, progress)

@@ -1,0 +1,73 @@
+"""Joining decoded batches into the packet table."""
+
+import socket
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import columns as c
+from .columns import COLUMNS, Batch, Columns, mix
+
+CHUNK = 1 << 20  # rows worked on at a time, to bound the memory that temporary arrays take
+
+
+class TableBuilder:
+    def __init__(self) -> None:
+        # A bytearray grows in place, where concatenating would hold every column twice.
+        self._data = {name: bytearray() for name in COLUMNS}
+        self._addresses6: dict[bytes, int] = {}
+
+    def add(self, batch: Batch) -> None:
+        known = self._addresses6
+        if batch.addresses6:
+            places = np.array([known.setdefault(address, len(known)) for address in batch.addresses6])
+            rows = batch.columns["ip_version"] == 6
+            for name in ("src", "dst"):
+                batch.columns[name][rows] = places[batch.columns[name][rows]]
+        for name, data in self._data.items():
+            data += batch.columns[name].data
+
+    def finish(self) -> pd.DataFrame:
+        columns = {name: np.frombuffer(self._data.pop(name), dtype) for name, dtype in COLUMNS.items()}
+        _give_fragments_ports(columns)
+        addresses = pd.CategoricalDtype(self._number_addresses(columns))
+        table: dict[str, object] = dict(columns)
+        for name in ("src", "dst"):
+            table[name] = pd.Categorical.from_codes(columns[name].view(np.int32), dtype=addresses, validate=False)
+        table["status"] = pd.Categorical.from_codes(columns["status"], pd.Index(c.STATUSES), validate=False)
+        return pd.DataFrame(table, copy=False)
+
+    def _number_addresses(self, columns: Columns) -> pd.Index:
+        """Replace each address by its place in the list of names that is returned, or by -1 where there is none."""
+        version = columns["ip_version"]
+        parts = [
+            (columns[name][start : start + CHUNK], version[start : start + CHUNK])
+            for name in ("src", "dst")
+            for start in range(0, len(version), CHUNK)
+        ]
+        seen = [pd.unique(values[versions == 4]) for values, versions in parts]
+        addresses4 = pd.Index(pd.unique(np.concatenate([np.empty(0, np.uint32), *seen])))
+        for values, versions in parts:
+            places = np.where(versions == 4, addresses4.get_indexer(pd.Index(values)), values + len(addresses4))
+            values[:] = np.where(versions == 0, -1, places)
+        octets = addresses4.to_numpy().astype(">u4").view(np.uint8).reshape(-1, 4).T
+        decimals = pa.array([str(number) for number in range(256)])
+        names4 = pc.call_function("binary_join_element_wise", [*(decimals.take(octet) for octet in octets), "."])
+        names6 = pa.array([socket.inet_ntop(socket.AF_INET6, address) for address in self._addresses6], pa.string())
+        return pd.Index(pd.array(pa.concat_arrays([names4, names6]), dtype="str"))
+
+
+def _give_fragments_ports(columns: Columns) -> None:
+    """Only a datagram's first fragment has ports. Copy them to the others, from the nearest one, since ids recur."""
+    rows = np.flatnonzero(columns["fragment"])
+    if not len(rows):
+        return
+    datagram = mix(*(columns[name][rows] for name in ("src", "dst", "protocol", "ip_id")))
+    pieces = pd.DataFrame({"row": rows, "datagram": datagram})
+    is_first = columns["fragment"][rows] == c.FIRST_FRAGMENT
+    firsts = pieces.loc[is_first].assign(first=rows[is_first])
+    pairs = pd.merge_asof(pieces.loc[~is_first], firsts, on="row", by="datagram", direction="nearest").dropna()
+    for name in ("sport", "dport"):
+        columns[name][pairs["row"].to_numpy()] = columns[name][pairs["first"].to_numpy(np.int64)]
