@@ -1,0 +1,75 @@
+"""Doom 3's and Quake 4's queries and master list, from both ends."""
+
+import socket
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .messages import Address, Cursor, Malformed, Page, Player, Query, Status, count, terminated
+
+_ASK, _INFO, _ASK_LIST, _LIST = (
+    b"\xff\xff" + terminated(command) for command in ("getInfo", "infoResponse", "getServers", "servers")
+)
+_NO_MORE_PLAYERS = 32
+_PAGE_ENTRIES = 230
+
+
+@dataclass(frozen=True)
+class Doom3:
+    version: int
+    clans: bool = False  # Quake 4 adds one to each player
+
+    paged = False
+    marks_end = False
+
+    def query(self, token: int, details: bool) -> Query:
+        reply = yield _ASK + struct.pack("<I", token)
+        if not reply.startswith(_INFO):
+            raise Malformed("the reply is no infoResponse")
+        cursor = Cursor(reply, len(_INFO))
+        if cursor.numbers("II")[0] != token:
+            raise Malformed("the reply echoes another challenge")
+        rules, roster = {}, []
+        while (pair := (cursor.text(), cursor.text())) != ("", ""):
+            rules[pair[0]] = pair[1]
+        while cursor.numbers("B")[0] != _NO_MORE_PLAYERS:
+            ping_ms, _ = cursor.numbers("HI")
+            roster.append(Player(cursor.text(), None, ping_ms))
+            if self.clans:
+                cursor.text()
+        return Status(
+            name=rules.get("si_name", ""),
+            map=rules.get("si_map", ""),
+            mod=rules.get("fs_game", ""),
+            players=len(roster),
+            max_players=count(rules.get("si_maxPlayers")),
+            roster=tuple(roster) if details else (),
+            rules=rules if details else {},
+        )
+
+    def list_request(self, after: Address | None, wanted: str) -> bytes:
+        names = terminated(wanted, "", "") if self.clans else terminated(wanted)
+        return _ASK_LIST + struct.pack("<I", 0 if self.clans else self.version) + names + b"\0"
+
+    def read_page(self, datagram: bytes) -> Page:
+        body = datagram[len(_LIST) :]
+        if not datagram.startswith(_LIST) or len(body) % 6:
+            raise Malformed("the reply is no list of servers")
+        return Page([(socket.inet_ntoa(host), port) for host, port in struct.iter_unpack("<4sH", body)], last=False)
+
+    def answer(self, request: bytes, status: Status, secret: int) -> list[bytes]:
+        if not request.startswith(_ASK):
+            return []
+        pairs = {"si_name": status.name, "si_map": status.map, "fs_game": status.mod}
+        pairs |= {"si_maxPlayers": str(status.max_players), **status.rules}
+        body = request[len(_ASK) :][:4].ljust(4, b"\0") + struct.pack("<I", self.version)
+        body += b"".join(terminated(*pair) for pair in pairs.items()) + b"\0\0"
+        for slot, player in enumerate(status.roster[:_NO_MORE_PLAYERS]):
+            body += struct.pack("<BHI", slot, player.ping_ms, 16000) + terminated(player.name) + b"\0" * self.clans
+        return [_INFO + body + struct.pack("<BI", _NO_MORE_PLAYERS, 1)]
+
+    def answer_list(self, request: bytes, listed: Sequence[Address]) -> list[bytes]:
+        if not request.startswith(_ASK_LIST):
+            return []
+        entries = [socket.inet_aton(host) + struct.pack("<H", port) for host, port in listed]
+        return [_LIST + b"".join(entries[at : at + _PAGE_ENTRIES]) for at in range(0, len(entries) or 1, _PAGE_ENTRIES)]

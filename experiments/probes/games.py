@@ -1,0 +1,68 @@
+"""The games that can be probed, and the addresses of their servers as people write them."""
+
+import re
+import socket
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from ...emulator.errors import InputError
+from .doom3 import Doom3
+from .messages import Address
+from .quake3 import Quake3
+from .source import Source
+
+
+@dataclass(frozen=True)
+class Game:
+    wire: Quake3 | Source | Doom3
+    port: int
+    master_port: int
+    qstat_type: str
+
+
+GAMES = {
+    "quake3": Game(Quake3(68), 27960, 27950, "Q3S"),
+    "openarena": Game(Quake3(71), 27960, 27950, "OPENARENAS"),
+    "enemy-territory": Game(Quake3(84), 27960, 27950, "WOETS"),
+    "source": Game(Source(), 27015, 27011, "A2S"),
+    "doom3": Game(Doom3(1 << 16 | 41), 27666, 27650, "DM3S"),
+    "quake4": Game(Doom3(2 << 16 | 85, clans=True), 28004, 27650, "Q4S"),
+}
+
+
+def game_named(name: str) -> Game:
+    if name.lower() not in GAMES:
+        raise InputError(f"{name!r} is not a game that can be probed; choose from {', '.join(GAMES)}")
+    return GAMES[name.lower()]
+
+
+def parse_address(text: str, default_port: int) -> Address:
+    """Read `HOST` or `HOST:PORT`. It looks nothing up."""
+    found = re.fullmatch(r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,252})(?::([0-9]{1,5}))?", text.strip())
+    if not found or not 0 < int(found[2] or default_port) < 65536:
+        hint = "; these protocols list IPv4 servers only" if text.count(":") > 1 else ""
+        raise InputError(f"{text!r} is not HOST or HOST:PORT{hint}")
+    # The resolver would read 10.1 or 010.0.0.1 as some other address than the one meant.
+    if re.fullmatch(r"[0-9.]+", found[1]):
+        try:
+            IPv4Address(found[1])
+        except ValueError as error:
+            raise InputError(f"{text!r} is not an IPv4 address: {error}") from None
+        if not is_one_host(found[1]):
+            raise InputError(f"{text!r} is not the address of one host")
+    return found[1], int(found[2] or default_port)
+
+
+def is_one_host(host: str) -> bool:
+    """False for the unspecified, multicast and broadcast addresses."""
+    return 0 < int(host.partition(".")[0]) < 224
+
+
+def resolve(address: Address) -> Address:
+    """The same address with a number for its host. Raises OSError where the name is unknown."""
+    if address[0].replace(".", "").isdigit():
+        return address
+    try:
+        return socket.gethostbyname(address[0]), address[1]
+    except UnicodeError:
+        raise OSError(0, "not a host name") from None

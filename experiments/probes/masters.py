@@ -1,0 +1,87 @@
+"""Fetching a master's list of servers."""
+
+import select
+import socket
+import time
+from dataclasses import dataclass
+
+from ...emulator.errors import RunError
+from .games import Game, is_one_host, resolve
+from .messages import Address, Malformed, spell
+from .prober import Pacing
+from .sockets import HEADER_BYTES, open_socket
+
+MAX_LISTED = 200_000
+_QUIET_S = 0.25  # old masters mark every datagram as the last, and the last may overtake others
+_LONGEST_S = 600
+
+
+@dataclass(frozen=True)
+class MasterList:
+    servers: list[Address]
+    problem: str  # why the list may be incomplete, if it may
+    ip_bytes: int
+
+
+class _Fetch:
+    def __init__(self, udp: socket.socket, game: Game, pacing: Pacing, wanted: str) -> None:
+        self._udp, self._wire, self._pacing, self._wanted = udp, game.wire, pacing, wanted
+        self._give_up = time.monotonic() + _LONGEST_S
+        self.found: dict[Address, None] = {}
+        self.ip_bytes = 0
+        self.heard = self.ended = False
+        self.fault = ""
+
+    def _ask(self) -> None:
+        """Send one request, and read what it brings."""
+        request = self._wire.list_request(next(reversed(self.found), None), self._wanted)
+        self._udp.send(request)
+        self.ip_bytes += len(request) + HEADER_BYTES
+        deadline = time.monotonic() + self._pacing.timeout_s
+        while (left_s := deadline - time.monotonic()) > 0 and select.select([self._udp], [], [], left_s)[0]:
+            datagram, before = self._udp.recv(65535), len(self.found)
+            self.ip_bytes += len(datagram) + HEADER_BYTES
+            try:
+                page = self._wire.read_page(datagram)
+            except Malformed as error:
+                self.fault = str(error)
+                continue
+            self.found |= dict.fromkeys(page.addresses)
+            grew, newly_ended = len(self.found) > before, page.last and not self.ended
+            self.heard, self.ended = True, self.ended or page.last
+            if len(self.found) > MAX_LISTED or time.monotonic() > self._give_up:
+                raise OSError(0, f"its list runs past {MAX_LISTED:,} servers or {_LONGEST_S} s")
+            if grew or newly_ended:
+                if self._wire.paged:
+                    return
+                deadline = time.monotonic() + (_QUIET_S if self.ended else self._pacing.timeout_s)
+
+    def run(self) -> None:
+        failures = 0
+        while failures <= self._pacing.retries and not self.ended:
+            before, asked = len(self.found), time.monotonic()
+            self._ask()
+            self.ended |= self.heard and not self._wire.marks_end
+            failures = 0 if self._wire.paged and len(self.found) > before else failures + 1
+            time.sleep(max(0, asked + 1 / self._pacing.per_second - time.monotonic()))
+
+
+def fetch_list(master: Address, game: Game, pacing: Pacing | None = None, wanted: str = "") -> MasterList:
+    """The servers that a master lists, in its order. `wanted` is a filter in the master's own words."""
+    with open_socket() as udp:  # one socket throughout: a Valve master starts over for a new port
+        fetch = _Fetch(udp, game, pacing or Pacing(), wanted)
+        stopped = "it fell silent before the end of its list"
+        try:
+            udp.connect(resolve(master))
+            fetch.run()
+        except OSError as error:
+            if not fetch.heard:
+                raise RunError(f"the master {spell(master)} cannot be reached: {error.strerror}") from None
+            stopped = str(error.strerror)
+        if not fetch.heard:
+            raise RunError(f"the master {spell(master)} sent no list: {fetch.fault or 'it timed out'}; check the game")
+        local = udp.getpeername()[0].startswith("127.")
+    # A list is a stranger's word: it may not point the prober at a group of hosts, or at this machine.
+    servers = [(h, port) for h, port in fetch.found if port and is_one_host(h) and (local or not h.startswith("127."))]
+    problem = fetch.fault if fetch.ended else stopped
+    return MasterList(servers, problem and f"the list from {spell(master)} is incomplete: {problem}", fetch.ip_bytes)

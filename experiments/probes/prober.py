@@ -1,0 +1,225 @@
+"""The prober: many queries in flight on one thread, sent at a steady pace."""
+
+import errno
+import heapq
+import itertools
+import os
+import random
+import select
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from socket import socket
+
+from ...emulator.errors import InputError
+from .games import Game, resolve
+from .messages import Address, Malformed, Probe, Query, State, Status, spell
+from .sockets import HEADER_BYTES, arrivals, open_socket, refusals
+
+POLITE_PACE = 140
+MAX_RETRIES = 10
+_CATCH_UP_S = 0.005  # after a stall, no more than this much of the schedule leaves in one burst
+_SEND_TRIES = 4
+
+
+@dataclass(frozen=True)
+class Pacing:
+    per_second: float = POLITE_PACE  # tries, so retries count
+    timeout_s: float = 1.0
+    retries: int = 2
+
+    def __post_init__(self) -> None:
+        if not 0.1 <= self.per_second <= 1e6:
+            raise InputError(f"the pace must be from 0.1 to 1,000,000 probes a second, not {self.per_second:g}")
+        if not 0 < self.timeout_s <= 60:
+            raise InputError("the timeout must be more than 0 and at most 60 s")
+        if not 0 <= self.retries <= MAX_RETRIES:
+            raise InputError(f"retries must be from 0 to {MAX_RETRIES}, not {self.retries}")
+
+    def longest_s(self, servers: int) -> float:
+        """A bound on a scan in which every try needs every exchange, each at the last moment."""
+        return (self.retries + 1) * (servers / self.per_second + 6 * self.timeout_s)
+
+
+@dataclass(slots=True)
+class _Try:
+    query: Query
+    sent: float = 0.0
+    rtt_ms: float | None = None
+
+
+@dataclass(slots=True)
+class _Flight:
+    address: Address
+    tries: list[_Try] = field(default_factory=list)
+    deadline: float = 0.0
+    ip_bytes: int = 0
+    queued: bool = False  # for a retry
+
+
+class _Scan:
+    """Try number N leaves from socket N. A late reply thus names its own try, even where a protocol echoes nothing."""
+
+    def __init__(
+        self, sockets: Sequence[socket], game: Game, pacing: Pacing, details: bool, report: Callable[[Probe], object]
+    ) -> None:
+        self._sockets, self._game, self._pacing, self._details, self._report = sockets, game, pacing, details, report
+        self._flights: dict[Address, _Flight] = {}
+        self._deadlines: list[tuple[float, Address]] = []
+        self._retries: deque[_Flight] = deque()
+        self._tokens = itertools.count(random.SystemRandom().randrange(1, 1 << 30))
+        self._started = time.monotonic()
+        self._held = False  # the targets wait for a result
+
+    def run(self, targets: Iterator[Address | None]) -> None:
+        due, more = self._started, True
+        while more or self._flights:
+            now = time.monotonic()
+            due = max(due, now - _CATCH_UP_S)
+            while due <= now and (self._retries or (more and not self._held)):
+                if self._retries:
+                    flight = self._retries.popleft()
+                    flight.queued = False
+                    if self._flights.get(flight.address) is not flight:
+                        continue
+                elif (target := next(targets, False)) is None:
+                    self._held = bool(self._flights)
+                    continue
+                elif isinstance(target, bool):
+                    more = False
+                    continue
+                elif target in self._flights:
+                    continue
+                else:
+                    flight = self._flights[target] = _Flight(target)
+                flight.tries.append(_Try(self._game.wire.query(next(self._tokens), self._details)))
+                self._send(flight, len(flight.tries) - 1, next(flight.tries[-1].query))
+                due += 1 / self._pacing.per_second
+            wake = [due] if self._retries or (more and not self._held) else []
+            if self._flights and self._deadlines:
+                wake.append(self._deadlines[0][0])
+            self._listen(min(wake, default=now))
+
+    def _listen(self, until: float) -> None:
+        now = time.monotonic()
+        for udp in select.select(self._sockets, [], [], max(0, until - now))[0]:
+            number = self._sockets.index(udp)
+            for datagram, sender, arrived, _ in arrivals(udp):
+                if (flight := self._flights.get(sender)) and number < len(flight.tries):
+                    self._hear(flight, number, datagram, arrived)
+                now = arrived  # replies that are still unread may have beaten any later deadline
+            for address, code in refusals(udp):
+                if flight := self._flights.get(address):
+                    self._finish(flight, "down", error=os.strerror(code))
+        while self._deadlines and self._deadlines[0][0] <= now:
+            deadline, address = heapq.heappop(self._deadlines)
+            if (flight := self._flights.get(address)) and flight.deadline == deadline:
+                self._expire(flight)
+
+    def _send(self, flight: _Flight, number: int, datagram: bytes | None) -> None:
+        if datagram is None:
+            return
+        attempt, failure = flight.tries[number], OSError()
+        for _ in range(_SEND_TRIES):  # a send also fails, once, for some other server's refusal
+            now = time.monotonic()
+            if attempt.rtt_ms is None:
+                attempt.sent = now
+            try:
+                self._sockets[number].sendto(datagram, flight.address)
+            except OSError as error:
+                failure = error
+                if error.errno != errno.ENOBUFS:  # that is a loss like any other
+                    continue
+            flight.ip_bytes += len(datagram) + HEADER_BYTES
+            flight.deadline = now + self._pacing.timeout_s
+            heapq.heappush(self._deadlines, (flight.deadline, flight.address))
+            return
+        self._finish(flight, "error", error=f"cannot send: {failure.strerror}")
+
+    def _hear(self, flight: _Flight, number: int, datagram: bytes, arrived: float) -> None:
+        attempt = flight.tries[number]
+        flight.ip_bytes += len(datagram) + HEADER_BYTES
+        if attempt.rtt_ms is None:  # the first exchange only, so that a challenge does not count twice
+            attempt.rtt_ms = ((arrived if arrived > attempt.sent else time.monotonic()) - attempt.sent) * 1000
+        try:
+            self._send(flight, number, attempt.query.send(datagram))
+        except StopIteration as done:
+            self._finish(flight, "up", attempt.rtt_ms, done.value)
+        except Malformed as error:
+            self._finish(flight, "error", error=str(error))
+
+    def _expire(self, flight: _Flight) -> None:
+        if len(flight.tries) <= self._pacing.retries:
+            if not flight.queued:
+                flight.queued = True
+                self._retries.append(flight)
+            return
+        for attempt in flight.tries:
+            try:
+                attempt.query.throw(TimeoutError())
+            except StopIteration as done:
+                return self._finish(flight, "up", attempt.rtt_ms, done.value)
+            except TimeoutError:
+                continue
+        self._finish(flight, "timeout")
+
+    def _finish(
+        self, flight: _Flight, state: State, rtt_ms: float | None = None, status: Status | None = None, error: str = ""
+    ) -> None:
+        del self._flights[flight.address]
+        self._held = False
+        retries, sent_s = len(flight.tries) - 1, flight.tries[0].sent - self._started
+        self._report(
+            Probe(spell(flight.address), state, rtt_ms, retries, status or Status(), error, sent_s, flight.ip_bytes)
+        )
+
+
+def scan(
+    targets: Iterable[Address | None],
+    game: Game,
+    pacing: Pacing,
+    report: Callable[[Probe], object],
+    *,
+    details: bool = False,
+) -> None:
+    """Probe numeric addresses, and `report` each result as it comes.
+
+    A target is drawn only when its turn has come, so it may depend on results. None means: not before the next result.
+    """
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(open_socket(refusals=True)) for _ in range(pacing.retries + 1)]
+        _Scan(sockets, game, pacing, details, report).run(iter(targets))
+
+
+def probe_servers(
+    servers: Iterable[Address],
+    game: Game,
+    pacing: Pacing | None = None,
+    *,
+    details: bool = False,
+    progress: Callable[[], object] = lambda: None,
+) -> list[Probe]:
+    """One result for each distinct server, in the order given and under the name given."""
+    results: dict[str, Probe] = {}
+    names: dict[Address, str] = {}  # two names of one server are probed once, under the first
+    for server in dict.fromkeys(servers):
+        try:
+            address = resolve(server)
+        except OSError as error:
+            address = server
+            results[spell(server)] = Probe(spell(server), "error", error=f"unknown host: {error.strerror}")
+        names.setdefault(address, spell(server))
+
+    def keep(probe: Probe) -> None:
+        results[probe.server] = probe
+        progress()
+
+    targets = [address for address in names if spell(address) not in results]
+    scan(targets, game, pacing or Pacing(), keep, details=details)
+    return [_renamed(results[spell(address)], name) for address, name in names.items()]
+
+
+def _renamed(probe: Probe, name: str) -> Probe:
+    return probe if probe.server == name else replace(probe, server=name)

@@ -1,0 +1,100 @@
+"""The Quake 3 family's queries and master list, from both ends."""
+
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from .messages import Address, Malformed, Page, Player, Query, Status, count, decode
+
+_PREFIX = b"\xff\xff\xff\xff"
+_LIST = _PREFIX + b"getserversResponse"
+_END = b"\\EOT\0\0\0"
+_PAGE_ENTRIES = 195  # keeps a datagram within 1,400 bytes
+_PLAYER = re.compile(r'(-?[0-9]{1,10}) (-?[0-9]{1,10})[^"]*"(.*)"[^"]*')
+
+
+def _read_pairs(line: str) -> dict[str, str]:
+    if not line.startswith("\\"):
+        raise Malformed("the reply has no infostring")
+    words = line[1:].split("\\")
+    return dict(zip(words[::2], words[1::2], strict=False))
+
+
+def _write_pairs(pairs: Mapping[str, object]) -> str:
+    return "".join(f"\\{key}\\{value}" for key, value in pairs.items() if value != "")
+
+
+def _read_player(line: str) -> Player:
+    if not (found := _PLAYER.fullmatch(line[:256])):
+        raise Malformed("a player's line is not a score, a ping and a name")
+    return Player(found[3], int(found[1]), int(found[2]))
+
+
+@dataclass(frozen=True)
+class Quake3:
+    version: int
+
+    paged = False
+    marks_end = True
+
+    def query(self, token: int, details: bool) -> Query:
+        verb = "status" if details else "info"
+        reply = yield _PREFIX + f"get{verb} {token}".encode()
+        head, _, body = reply.partition(b"\n")
+        if head != _PREFIX + f"{verb}Response".encode():
+            raise Malformed(f"the reply is no {verb}Response")
+        first, *lines = decode(body).rstrip("\0\n").split("\n")
+        rules = _read_pairs(first)
+        if rules.pop("challenge", str(token)) != str(token):
+            raise Malformed("the reply echoes another challenge")
+        roster = tuple(_read_player(line) for line in lines)
+        known = {key.lower(): value for key, value in rules.items()}
+        return Status(
+            name=known.get("sv_hostname") or known.get("hostname", ""),
+            map=known.get("mapname", ""),
+            mod=known.get("game") or known.get("gamename", ""),
+            players=len(roster) if details else count(known.get("clients")),
+            max_players=count(known.get("sv_maxclients")),
+            roster=roster,
+            rules=rules if details else {},
+        )
+
+    def list_request(self, after: Address | None, wanted: str) -> bytes:
+        return _PREFIX + f"getservers {wanted or f'{self.version} empty full'}".encode()
+
+    def read_page(self, datagram: bytes) -> Page:
+        if not datagram.startswith(_LIST):
+            raise Malformed("the reply is no getserversResponse")
+        addresses = []
+        # An address may hold a backslash, so entries are counted off, never split.
+        for at in range(max(len(_LIST), datagram.find(b"\\", 0, len(_LIST) + 3)), len(datagram), 7):
+            entry = datagram[at : at + 7]
+            if entry.rstrip(b"\0") == b"\\EOT":
+                return Page(addresses, last=True)
+            if len(entry) == 7 and entry.startswith(b"\\"):
+                addresses.append((socket.inet_ntoa(entry[1:5]), int.from_bytes(entry[5:])))
+            elif entry != b"\\":
+                raise Malformed("the list has a broken entry")
+        return Page(addresses, last=False)
+
+    def answer(self, request: bytes, status: Status, secret: int) -> list[bytes]:
+        verb, *words = request.split() or [b""]
+        pairs = {"challenge": decode(words[0][:128]) if words else "", "protocol": self.version, "mapname": status.map}
+        pairs |= {"gamename": status.mod, "sv_maxclients": status.max_players}
+        if verb == _PREFIX + b"getinfo":
+            pairs |= {"hostname": status.name, "clients": status.players, "gametype": 0}
+            return [_PREFIX + f"infoResponse\n{_write_pairs(pairs)}".encode()]
+        if verb == _PREFIX + b"getstatus":
+            pairs |= {"sv_hostname": status.name, **status.rules}
+            roster = "".join(f'{player.score} {player.ping_ms} "{player.name}"\n' for player in status.roster)
+            return [_PREFIX + f"statusResponse\n{_write_pairs(pairs)}\n{roster}".encode()]
+        return []
+
+    def answer_list(self, request: bytes, listed: Sequence[Address]) -> list[bytes]:
+        if not request.startswith(_PREFIX + b"getservers "):
+            return []
+        entries = [b"\\" + socket.inet_aton(host) + port.to_bytes(2) for host, port in listed]
+        pages = [_LIST + b"".join(entries[at : at + _PAGE_ENTRIES]) for at in range(0, len(entries) or 1, _PAGE_ENTRIES)]
+        # qstat and ioquake3 lose an entry that no backslash follows.
+        return [page + b"\\" for page in pages[:-1]] + [pages[-1] + _END]

@@ -1,0 +1,97 @@
+"""The program that plays a master and all of its servers: `python -m ...responder PLAN.json`."""
+
+import heapq
+import itertools
+import json
+import select
+import socket
+import sys
+import time
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from .games import GAMES
+from .messages import Address, Player, Status
+from .sockets import arrivals, open_socket, send_from
+
+_PAGE_GAP_S = 0.001  # a whole list at once would overflow a client's buffer
+_SOURCE_RULES = {f"sv_generated_rule_{number}": str(number) for number in range(80)}  # enough to split the reply
+
+
+class Server(NamedTuple):
+    host: str
+    port: int
+    access_ms: float = 0.0  # its own share of the round trip, for which each reply is held
+    players: int = 0
+    max_players: int = 16
+    state: Literal["up", "silent", "closed"] = "up"  # nothing listens on a closed server's port
+
+
+@dataclass(frozen=True)
+class Plan:
+    game: str
+    master: Address
+    servers: Sequence[Server]  # in the master's order
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(vars(self), separators=(",", ":")))
+
+    @staticmethod
+    def load(path: Path) -> "Plan":
+        saved = json.loads(path.read_text())
+        return Plan(saved["game"], tuple(saved["master"]), [Server(*row) for row in saved["servers"]])
+
+
+@cache
+def _roster(players: int) -> tuple[Player, ...]:
+    return tuple(Player(f"bot{number}", number, 50) for number in range(1, players + 1))
+
+
+def status_of(server: Server, game: str) -> Status:
+    name, rules = f"generated {server.host}", _SOURCE_RULES if game == "source" else {}
+    return Status(name, "arena1", "laglab", server.players, server.max_players, _roster(server.players), rules)
+
+
+def serve(plan: Plan) -> None:
+    """Answer until interrupted. One socket a port serves every address; the master listens last, as the sign to start."""
+    wire = GAMES[plan.game].wire
+    listed = [(server.host, server.port) for server in plan.servers]
+    answering = {
+        (socket.inet_aton(server.host), server.port): (status_of(server, plan.game), server.access_ms / 1000)
+        for server in plan.servers
+        if server.state == "up"
+    }
+    held: list[tuple[float, int, socket.socket, bytes, bytes, Address]] = []
+    order = itertools.count()
+    with ExitStack() as stack:
+        ports: dict[socket.socket, int] = {}
+        for address in [*{("", server.port) for server in plan.servers if server.state != "closed"}, plan.master]:
+            udp = stack.enter_context(open_socket(destinations=True))
+            udp.bind(address)
+            ports[udp] = address[1]
+        while True:
+            wait_s = max(0, held[0][0] - time.monotonic()) if held else None
+            for udp in select.select(ports, [], [], wait_s)[0]:
+                for request, sender, arrived, asked in arrivals(udp):
+                    if ports[udp] == plan.master[1]:
+                        replies, due, gap_s = wire.answer_list(request, listed), time.monotonic(), _PAGE_GAP_S
+                    elif found := answering.get((asked, ports[udp])):
+                        secret = zlib.crc32(asked + sender[0].encode())
+                        replies, due, gap_s = wire.answer(request, found[0], secret), arrived + found[1], 0
+                    else:
+                        continue
+                    for number, reply in enumerate(replies):
+                        heapq.heappush(held, (due + number * gap_s, next(order), udp, reply, asked, sender))
+            while held and held[0][0] <= time.monotonic():
+                with suppress(OSError):  # a reply that cannot leave is lost, like any other
+                    send_from(*heapq.heappop(held)[2:])
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        serve(Plan.load(Path(sys.argv[1])))

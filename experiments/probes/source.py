@@ -1,0 +1,177 @@
+"""Valve's A2S queries and master list, from both ends."""
+
+import bz2
+import socket
+import struct
+import zlib
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+
+from .messages import Address, Cursor, Malformed, Page, Player, Query, Status, decode, spell, terminated
+
+_WHOLE = b"\xff\xff\xff\xff"
+_SPLIT = b"\xfe\xff\xff\xff"
+_INFO = _WHOLE + b"TSource Engine Query\0"
+_PLAYERS, _RULES, _CHALLENGE, _LIST = (_WHOLE + kind for kind in (b"U", b"V", b"A", b"f\n"))
+_NOWHERE = ("0.0.0.0", 0)
+_PAGE_ENTRIES = 231
+_SPLIT_SIZE = 1248
+_APP_ID = 240
+_MAX_REPLY_BYTES = 1 << 20
+_MAX_DATAGRAMS = 300
+_MAX_CHALLENGES = 3
+
+
+def _inflate(body: bytes) -> bytes:
+    size, checksum = Cursor(body).numbers("II")
+    try:
+        plain = bz2.BZ2Decompressor().decompress(body[8:], _MAX_REPLY_BYTES)
+    except OSError:
+        raise Malformed("the compressed reply is not bzip2") from None
+    if (len(plain), zlib.crc32(plain)) != (size, checksum):
+        raise Malformed("the compressed reply fails its checksum")
+    return plain
+
+
+def join(fragments: Sequence[bytes]) -> bytes | None:
+    """The message that fragments of one id make, in any order, or None while some are missing.
+
+    Three engines lay the header out in three ways. The first fragment tells which, by where the message starts.
+    """
+    if any(len(fragment) < 10 for fragment in fragments):
+        raise Malformed("a fragment is shorter than its header")
+    for first in fragments:
+        packed = False
+        if first[8] < 16 and first[9:13] == _WHOLE:  # GoldSrc
+            total, parts = first[8], {fragment[8] >> 4: fragment[9:] for fragment in fragments}
+        elif first[9] == 0:
+            packed = bool(first[7] & 0x80)
+            mark, offset = (b"BZh", 8) if packed else (_WHOLE, 0)
+            start = next((at for at in (12, 10) if first.startswith(mark, at + offset)), None)
+            if start is None:
+                continue
+            total, parts = first[8], {fragment[9]: fragment[start:] for fragment in fragments}
+        else:
+            continue
+        if not total or max(parts) >= total:
+            raise Malformed("a fragment's number is beyond the total")
+        if len(parts) < total:
+            return None
+        body = b"".join(parts[index] for index in range(total))
+        return _inflate(body) if packed else body
+    return None
+
+
+def split(message: bytes, identity: int) -> list[bytes]:
+    if len(message) <= _SPLIT_SIZE:
+        return [message]
+    parts = [message[at : at + _SPLIT_SIZE] for at in range(0, len(message), _SPLIT_SIZE)]
+    identity &= 0x7FFF  # some clients take bit 15 to mean compression
+    return [_SPLIT + struct.pack("<IBBH", identity, len(parts), n, _SPLIT_SIZE) + part for n, part in enumerate(parts)]
+
+
+def _ask(question: bytes, challenge: bytes, kinds: bytes) -> Generator[bytes | None, bytes, tuple[bytes, bytes]]:
+    """One question through its challenge and fragments: the reply from its kind on, and the challenge that worked."""
+    fragments: dict[bytes, list[bytes]] = {}
+    outgoing, challenges = question + challenge, 0
+    for _ in range(_MAX_DATAGRAMS):
+        reply = yield outgoing
+        outgoing = None
+        if reply.startswith(_SPLIT):
+            fragments.setdefault(reply[4:8], []).append(reply)
+            if (reply := join(fragments[reply[4:8]])) is None:
+                continue
+        if len(reply) < 5 or not reply.startswith(_WHOLE):
+            raise Malformed("the reply is no A2S message")
+        if reply[4] in kinds:
+            return reply[4:], challenge
+        if reply.startswith(_CHALLENGE) and len(reply) >= 9:
+            if reply[5:9] != challenge:  # otherwise it is a duplicate
+                if (challenges := challenges + 1) > _MAX_CHALLENGES:
+                    raise Malformed("the server answers every challenge with another")
+                challenge = reply[5:9]
+                outgoing = question + challenge
+        elif question == _INFO or reply[4] not in b"ImD":  # those may repeat an earlier answer
+            raise Malformed(f"the reply has the unexpected kind 0x{reply[4]:02x}")
+    raise Malformed("the reply never ends")
+
+
+def _read_info(reply: bytes) -> Status:
+    cursor = Cursor(reply, 1)
+    old = reply.startswith(b"m")  # GoldSrc's form has its address first, and no app id
+    _ = cursor.text() if old else cursor.numbers("B")
+    name, level, folder, _ = (cursor.text() for _ in range(4))
+    players, max_players = cursor.numbers("BB" if old else "xxBB")
+    return Status(name, level, folder, players, max_players)
+
+
+def _read_roster(reply: bytes) -> tuple[Player, ...]:
+    cursor, roster = Cursor(reply, 1), []
+    (claimed,) = cursor.numbers("B")
+    while cursor.left and len(roster) < claimed:  # the count includes players who are still connecting
+        cursor.numbers("B")
+        roster.append(Player(cursor.text(), cursor.numbers("if")[0]))
+    return tuple(roster)
+
+
+def _read_rules(reply: bytes) -> dict[str, str]:
+    words = [decode(word) for word in reply[3:].split(b"\0")[:-1]]  # old servers cut the last rule short
+    return dict(zip(words[::2], words[1::2], strict=False))
+
+
+@dataclass(frozen=True)
+class Source:
+    paged = True
+    marks_end = True
+
+    def query(self, token: int, details: bool) -> Query:
+        reply, challenge = yield from _ask(_INFO, b"", b"Im")
+        status = _read_info(reply)
+        if not details:
+            return status
+        try:
+            reply, challenge = yield from _ask(_PLAYERS, challenge or _WHOLE, b"D")
+            status = replace(status, roster=_read_roster(reply))
+            reply, _ = yield from _ask(_RULES, challenge, b"E")
+        except TimeoutError:  # many servers are set to keep these to themselves
+            return status
+        return replace(status, rules=_read_rules(reply))
+
+    def list_request(self, after: Address | None, wanted: str) -> bytes:
+        return b"1\xff" + terminated(spell(after or _NOWHERE), wanted)
+
+    def read_page(self, datagram: bytes) -> Page:
+        if not datagram.startswith(_LIST) or len(datagram) % 6:
+            raise Malformed("the reply is no page of a Valve master's list")
+        entries = [(socket.inet_ntoa(host), port) for host, port in struct.iter_unpack(">4sH", datagram[6:])]
+        return Page([entry for entry in entries if entry != _NOWHERE], last=entries[-1:] in ([], [_NOWHERE]))
+
+    def answer(self, request: bytes, status: Status, secret: int) -> list[bytes]:
+        question = next((known for known in (_INFO, _PLAYERS, _RULES) if request.startswith(known)), None)
+        challenge = (secret & 0x7FFFFFFF | 1).to_bytes(4, "little")
+        if question is None:
+            return [_CHALLENGE + challenge] if request == _WHOLE + b"W" else []
+        if request[len(question) :] != challenge:
+            return [_CHALLENGE + challenge]
+        if question == _INFO:
+            body = b"I\x11" + terminated(status.name, status.map, status.mod, status.mod)
+            body += struct.pack("<HBBB", _APP_ID, status.players, status.max_players, 0) + b"dl\0\0" + terminated("1.0")
+        elif question == _PLAYERS:
+            body = b"D" + bytes([len(status.roster)])
+            for index, player in enumerate(status.roster):
+                body += bytes([index]) + terminated(player.name) + struct.pack("<if", player.score, 60)
+        else:
+            body = b"E" + struct.pack("<H", len(status.rules))
+            body += b"".join(terminated(*rule) for rule in status.rules.items())
+        return split(_WHOLE + body, secret + question[4])
+
+    def answer_list(self, request: bytes, listed: Sequence[Address]) -> list[bytes]:
+        host, _, port = decode(request[2:].partition(b"\0")[0]).partition(":")
+        if not request.startswith(b"1") or not port.isdecimal() or len(port) > 5:
+            return []
+        try:
+            start = 0 if (host, int(port)) == _NOWHERE else listed.index((host, int(port))) + 1
+        except ValueError:
+            return []
+        page = [*listed[start : start + _PAGE_ENTRIES], _NOWHERE][:_PAGE_ENTRIES]
+        return [_LIST + b"".join(socket.inet_aton(host) + port.to_bytes(2) for host, port in page)]
