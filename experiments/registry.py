@@ -9,6 +9,7 @@ ENTRY_POINT_GROUP = "laglab.workloads"
 
 WORKLOADS = {
     "command": "laglab.experiments.command:Command",
+    "explore": "laglab.experiments.rts.workloads:Explore",
 }
 
 

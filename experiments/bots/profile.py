@@ -1,0 +1,45 @@
+"""A bot's abilities, and the seeded chance that turns them into single reactions, slips and choices."""
+
+import random
+from dataclasses import dataclass
+from typing import Literal
+
+Style = Literal["micro", "queue"]
+
+REACTION_SPREAD = 0.25  # the standard deviation of a reaction time's logarithm
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Round numbers chosen to be plausible. None was fitted to people."""
+
+    reaction_s: float = 0.3  # the mean time from seeing to acting
+    error: float = 0.4  # the standard deviation of a click or an aim, in radii of its target
+    skill: float = 0.7  # the chance of taking the best choice rather than any
+    style: Style = "micro"  # "micro" gives an order when the last is done; "queue" gives orders ahead
+
+
+PROFILES = {
+    "novice": Profile(0.5, 0.55, 0.4),
+    "regular": Profile(),
+    "expert": Profile(0.2, 0.25, 0.95),
+    "planner": Profile(style="queue"),
+}
+
+
+class Temper:
+    """One bot's draws in one trial."""
+
+    def __init__(self, profile: Profile, seed: int, player: int) -> None:
+        self.profile = profile
+        self.random = random.Random(f"bot {seed} {player}")
+
+    def reaction_s(self) -> float:
+        return self.profile.reaction_s * self.random.lognormvariate(-(REACTION_SPREAD**2) / 2, REACTION_SPREAD)
+
+    def slip(self, radius: float) -> float:
+        """How far the hand strays along one axis, when it aims at a target of this radius."""
+        return self.random.gauss(0, self.profile.error * radius)
+
+    def chooses_well(self) -> bool:
+        return self.random.random() < self.profile.skill

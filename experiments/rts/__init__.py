@@ -1,0 +1,1 @@
+"""A lockstep strategy game. Only orders cross the network, and every machine simulates the same world."""

@@ -1,0 +1,83 @@
+"""A match's orders as a file, and the replay that proves them complete.
+
+python -m laglab.experiments.rts.command_log commands.json
+"""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from ...emulator.errors import InputError, RunError
+from .lockstep import Lockstep
+from .match import Match
+from .w3gs import Action, GameError
+from .world import World
+
+LOG_NAME = "commands.json"
+FORMAT = 1
+MAX_BYTES = 20_000_000
+MAX_GAME_MS = 6 * 3_600_000
+
+
+def write_log(path: Path, match: Match, game: Lockstep) -> None:
+    actions = [[turn, seat, data.hex()] for turn, held in game.log for seat, data in held]
+    log = {"format": FORMAT, "match": asdict(match), "turns": game.world.turns, "checksum": game.world.checksum}
+    path.write_text(json.dumps({**log, "actions": actions}) + "\n")
+
+
+def _read(path: Path) -> dict:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB, which no command log is")
+    try:
+        log = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a command log, which is JSON: {error}") from None
+    if not isinstance(log, dict) or not isinstance(log.get("format"), int):
+        raise InputError(f"{path} is not a command log: it states no format")
+    if log["format"] != FORMAT:
+        raise InputError(f"{path} has format {log['format']}, and this version of LagLab reads format {FORMAT}")
+    return log
+
+
+def replay(path: Path) -> World:
+    """Play a log again, with no bots and no network, and check that it ends on the checksum that the match did."""
+    log = _read(path)
+    try:
+        match, stored = Match(**log["match"]), f"{log['checksum']:08x}"
+        if not 0 <= log["turns"] * max(match.turn_ms, 10) <= MAX_GAME_MS:
+            raise ValueError(f"a replay is limited to {MAX_GAME_MS // 3_600_000} hours of play")
+        actions: dict[int, list[Action]] = {}
+        for turn, seat, data in log["actions"]:
+            actions.setdefault(turn, []).append((seat, bytes.fromhex(data)))
+        world = match.new_world()
+        for turn in range(1, log["turns"] + 1):
+            world.play_turn(match.turn_ms, actions.get(turn, ()))
+    except KeyError as error:
+        raise InputError(f"{path} is a damaged command log: {error} is missing or unknown") from None
+    except (TypeError, ValueError, GameError) as error:
+        raise InputError(f"{path} is a damaged command log: {error}") from None
+    if f"{world.checksum:08x}" != stored:
+        raise RunError(f"{path} replays to checksum {world.checksum:08x}, but its match ended on {stored}")
+    return world
+
+
+def _main(arguments: list[str]) -> int:
+    try:
+        if len(arguments) != 1:
+            raise InputError(f"give one command log: the {LOG_NAME} in a trial's folder")
+        world = replay(Path(arguments[0]))
+    except (InputError, RunError) as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    print(f"{world.turns} turns replay to checksum {world.checksum:08x}, as in the match")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_main(sys.argv[1:]))

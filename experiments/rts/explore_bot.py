@@ -1,0 +1,28 @@
+"""The bot that plays explore."""
+
+from ..bots.profile import Temper
+from .explore import RADIUS, ExploreView
+from .world import MOVE, Order
+
+
+class ExploreBot:
+    """Clicks on the next waypoint once the unit stands on the last or, to queue ahead, as soon as the fog shows it."""
+
+    def __init__(self, temper: Temper) -> None:
+        self._temper = temper
+        self._sent = 0
+        self._aimed = 0  # how many waypoints it has clicked on
+        self._corrected = 0  # the number of the last order that replaced the unit's queue
+
+    def decide(self, view: ExploreView) -> list[Order]:
+        unfinished = view.goals + self._sent - view.orders_seen
+        missed = view.orders_seen >= self._corrected and self._aimed - unfinished > view.reached
+        if missed:
+            self._aimed, self._corrected = view.reached, self._sent + 1
+        elif self._aimed == len(view.revealed) or (unfinished and self._temper.profile.style == "micro"):
+            return []
+        x, y = view.revealed[self._aimed]
+        self._aimed += 1
+        self._sent += 1
+        slip = self._temper.slip
+        return [Order(MOVE, queued=not missed, x=x + round(slip(RADIUS)), y=y + round(slip(RADIUS)))]
