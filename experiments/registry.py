@@ -10,6 +10,9 @@ ENTRY_POINT_GROUP = "laglab.workloads"
 WORKLOADS = {
     "command": "laglab.experiments.command:Command",
     "explore": "laglab.experiments.rts.workloads:Explore",
+    "build": "laglab.experiments.rts.workloads:Build",
+    "battle": "laglab.experiments.rts.workloads:Battle",
+    "fps": "laglab.experiments.fps.workload:Shooter",
 }
 
 

@@ -28,6 +28,10 @@ class TickClock:
         self.next_s += self.tick_s
         return True
 
+    def forgive(self) -> None:
+        """Forget the ticks so far: they came before the game began."""
+        self.ticks, self.missed, self.latest_s = 0, 0, 0.0
+
     def faults(self, who: str) -> list[str]:
         if self.missed <= max(MISSED_ALLOWANCE, MISSED_SHARE * self.ticks) and self.latest_s <= LONGEST_STALL_S:
             return []

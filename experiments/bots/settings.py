@@ -1,25 +1,38 @@
 """The study file's settings for bots, which every built-in game takes."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-from ...emulator.units import NS_PER_S, parse_duration_ns
+from ...emulator.units import NS_PER_MS, NS_PER_S, parse_duration_ns
 from ..workload import Workload
 from .profile import PROFILES, Profile, Style
 
+START_WITHIN_S = 30
 
-def span(shortest_ms: int, longest_ms: int) -> BeforeValidator:
-    """Check a setting such as `"100ms"` against its limits, and hold it as seconds."""
+
+def span(shortest: str, longest: str) -> BeforeValidator:
+    """Check that a setting such as `"100ms"` is whole milliseconds within its limits, and hold it as seconds."""
+    low_ns, high_ns = parse_duration_ns(shortest), parse_duration_ns(longest)
 
     def read(value: object) -> float:
-        seconds = parse_duration_ns(value) / NS_PER_S
-        if not shortest_ms / 1000 <= seconds <= longest_ms / 1000:
-            raise ValueError(f"{value!r} is not between {shortest_ms}ms and {longest_ms}ms")
-        return seconds
+        ns = parse_duration_ns(value, "s" if low_ns >= NS_PER_S else "ms")
+        if not low_ns <= ns <= high_ns:
+            raise ValueError(f"{value!r} is not between {shortest} and {longest}")
+        if ns % NS_PER_MS:
+            raise ValueError(f"{value!r} is not a whole number of milliseconds")
+        return ns / NS_PER_S
 
     return BeforeValidator(read)
+
+
+def means(players: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each outcome's mean over the players who have it."""
+    names = dict.fromkeys(name for player in players for name in player)
+    return {name: fmean(player[name] for player in players if name in player) for name in names}
 
 
 AS_TEXT = WithJsonSchema({"type": "string"})
@@ -30,7 +43,7 @@ class Abilities(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    reaction: Annotated[float, span(10, 5000), AS_TEXT] | None = None
+    reaction: Annotated[float, span("10ms", "5s"), AS_TEXT] | None = None
     error: Annotated[float, Field(ge=0, le=2)] | None = None
     skill: Annotated[float, Field(ge=0, le=1)] | None = None
     style: Style | None = None

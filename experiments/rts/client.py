@@ -28,7 +28,8 @@ def play(launch: Launch) -> dict[str, Any]:
             wait_s = min(clock.next_s, player.next_s) - time.monotonic()
             readable = select.select([connection], [], [], max(0, wait_s))[0]
             while clock.due(now_s := time.monotonic()):
-                pass
+                if not world.turns:
+                    clock.forgive()
             for order in player.orders_due(now_s):
                 connection.sendall(w3gs.action(order))
             if not readable:

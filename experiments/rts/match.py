@@ -7,6 +7,10 @@ from math import inf
 from typing import Any, Protocol
 
 from ..bots.profile import Profile, Temper
+from .battle import BattleWorld
+from .battle_bot import BattleBot
+from .build import BuildWorld
+from .build_bot import BuildBot
 from .explore import ExploreWorld
 from .explore_bot import ExploreBot
 from .world import Order, World
@@ -20,6 +24,8 @@ class Bot(Protocol):
 
 GAMES: dict[str, tuple[Any, Any]] = {
     "explore": (ExploreWorld, ExploreBot),
+    "build": (BuildWorld, BuildBot),
+    "battle": (BattleWorld, BattleBot),
 }
 
 

@@ -2,23 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ..bots.profile import Profile
-from ..bots.settings import AS_TEXT, BotWorkload, span
+from ..bots.settings import AS_TEXT, START_WITHIN_S, BotWorkload, means, span
 from ..workload import Outcome, Result, Seconds, Stage, last_json, wait_finished, wait_listening
-from . import explore
+from . import battle, build, explore
 from .match import Launch, Match
 from .w3gs import PORT
 
 PROCESSES_PER_CORE = 32
-START_WITHIN_S = 30
 
 
 class Strategy(BotWorkload):
-    turn: Annotated[float, span(10, 1000), AS_TEXT] = 0.1
+    turn: Annotated[float, span("10ms", "1s"), AS_TEXT] = 0.1
     sync_limit: Annotated[int, Field(ge=2, le=10_000)] = 50
     timeout: Seconds = 1800.0
 
@@ -65,3 +64,62 @@ class Explore(Strategy):
     def expected_s(self, rtt_s: float) -> float:
         wait_s = self.profile().reaction_s + self.turn + rtt_s
         return self.waypoints * (explore.LEG / explore.SPEED + wait_s) + 2.5 * rtt_s
+
+
+class Build(Strategy):
+    """Each player makes every building and upgrade. The trial's own outcomes are the means over its players."""
+
+    players: Annotated[int, Field(ge=1, le=build.MAX_PLAYERS)] = 1
+    pace: Annotated[int, Field(ge=1, le=build.MAX_PACE)] = 1
+
+    def client_count(self) -> int:
+        return self.players
+
+    def run(self, stage: Stage) -> Result:
+        seats, faults, story = self._play(stage, "build", {"pace": self.pace})
+        return Result(means(seats), seats if self.players > 1 else (), faults, story)
+
+    def outcomes(self) -> Mapping[str, Outcome]:
+        return {"time_s": Outcome("Time to finish", "s"), "refused_orders": Outcome("Orders that the game refused")}
+
+    def expected_s(self, rtt_s: float) -> float:
+        return 401 / self.pace + 5 * (self.profile().reaction_s + self.turn + rtt_s) + 2.5 * rtt_s
+
+
+class Battle(Strategy):
+    """The client's bot fights the host's, which has no link to cross. Outcomes are the client's unless named host_."""
+
+    army: Annotated[int, Field(ge=1, le=2)] = 1
+    opponent: str | None = None  # the host's profile; by default the same as the client's
+
+    @model_validator(mode="after")
+    def _opponent_is_known(self) -> Self:
+        self._opponent()
+        return self
+
+    def _opponent(self) -> Profile:
+        return self.profile() if self.opponent is None else self.named_profile(self.opponent)
+
+    def run(self, stage: Stage) -> Result:
+        (client, host), faults, story = self._play(stage, "battle", {"army": self.army}, self._opponent())
+        both = client | {f"host_{name}": value for name, value in host.items()}
+        return Result({name: both[name] for name in self.outcomes()}, faults=faults, story=story)
+
+    def outcomes(self) -> Mapping[str, Outcome]:
+        each = {
+            "won": Outcome("won", kind="binary"),
+            "score": Outcome("score", "points"),
+            "units_killed": Outcome("units killed", kind="count"),
+            "heroes_killed": Outcome("heroes killed", kind="count"),
+        }
+        if self.army == 1:
+            each["units_raised"] = Outcome("units resurrected", kind="count")
+        return {
+            "score_difference": Outcome("Client's score minus the host's", "points"),
+            **{name: replace(outcome, label=f"Client: {outcome.label}") for name, outcome in each.items()},
+            **{f"host_{name}": replace(outcome, label=f"Host: {outcome.label}") for name, outcome in each.items()},
+            "length_s": Outcome("Length of the battle", "s", limit=battle.LIMIT_MS / 1000),
+        }
+
+    def expected_s(self, rtt_s: float) -> float:
+        return 70 + 2.5 * rtt_s

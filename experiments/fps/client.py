@@ -1,0 +1,82 @@
+"""The client process: once a frame it draws its screen, asks its bot, and sends a command."""
+
+import json
+import select
+import socket
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from ..bots.clock import TickClock
+from ..bots.profile import Profile, Temper
+from . import protocol
+from .bot import Bot
+from .match import Launch, Match
+from .protocol import QUIET_S, REMEMBERED_MS, SILENCE_S, Command, Commands, Snapshot
+from .screen import Screen
+
+
+class Client:
+    """Packets in and packets out, with no socket."""
+
+    def __init__(self, match: Match, player: int, profile: Profile, seed: int) -> None:
+        self.spawned = False
+        self._match = match
+        self._player = player
+        self._screen = Screen(match, player)
+        self._bot = Bot(match, Temper(profile, seed, player))
+        self._held: dict[int, Snapshot] = {}
+        self._newest_ms = 0
+        self._arrived_s = 0.0
+        self._recent: deque[Command] = deque(maxlen=protocol.REPEATED_COMMANDS)
+
+    def receive(self, packet: bytes, now_s: float) -> None:
+        snapshot = protocol.read_snapshot(packet, self._held)
+        if snapshot and snapshot.time_ms > self._newest_ms:
+            self._held[snapshot.time_ms], self._newest_ms, self._arrived_s = snapshot, snapshot.time_ms, now_s
+            while (oldest_ms := next(iter(self._held))) < snapshot.time_ms - REMEMBERED_MS:
+                del self._held[oldest_ms]
+            self._screen.receive(snapshot, now_s)
+            self.spawned |= snapshot.bodies[self._player].life > 0
+
+    def frame(self, now_s: float) -> bytes:
+        if not self._held:
+            return protocol.hello(self._player, self._match.snapshot_rate)
+        number = self._recent[-1].number + 1 if self._recent else 1
+        self._recent.append(self._bot.command(number, self._screen.frame(now_s), now_s))
+        self._screen.sent(self._recent[-1])
+        held_ms = round((now_s - self._arrived_s) * 1000)
+        return protocol.write_commands(Commands(self._player, self._newest_ms, held_ms, self._recent))
+
+
+def play(launch: Launch) -> dict[str, Any]:
+    client = Client(launch.match, launch.player, launch.profile, launch.seed)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
+        port.connect((launch.address, launch.port))
+        clock = TickClock(launch.match.frame_ms / 1000, heard_s := time.monotonic())
+        while True:
+            if select.select([port], [], [], max(0, clock.next_s - time.monotonic()))[0]:
+                packet, heard_s = port.recv(2048), time.monotonic()
+                if packet[0] == protocol.END:
+                    break
+                client.receive(packet, heard_s)
+            if clock.due(now_s := time.monotonic()):
+                port.send(client.frame(now_s))
+                if not client.spawned:
+                    clock.forgive()
+                if now_s - heard_s > SILENCE_S:
+                    raise TimeoutError(f"the server has been silent for {SILENCE_S} s")
+        port.settimeout(QUIET_S)
+        with suppress(TimeoutError, ConnectionRefusedError):
+            while port.send(bytes([protocol.BYE, launch.player])) and port.recv(2048):
+                pass
+    return {"faults": clock.faults(f"player {launch.player + 1}")}
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(play(Launch.decode(sys.argv[1]))))
+    except OSError as error:
+        sys.exit(str(error))

@@ -1,0 +1,110 @@
+"""The server's rules: it alone moves players and decides hits, rewinding time to do so if the match says."""
+
+import math
+import random
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .arena import SPAWNS, STILL, Point, in_cover, shot_range, walk
+from .match import Match
+from .protocol import Body, Command, Snapshot, bodies_at
+
+HEALTH = 3  # hits
+RELOAD_MS = 400
+RESPAWN_MS = 1000
+
+
+def reload_frames(match: Match) -> int:
+    """Reloading is counted in a player's own commands, so that packets arriving in a bunch lose no shot."""
+    return math.ceil(RELOAD_MS / match.frame_ms)
+
+
+@dataclass(slots=True)
+class Tally:
+    frags: int = 0
+    deaths: int = 0
+    shots: int = 0
+    hits: int = 0
+    hits_behind_cover: int = 0
+
+
+class Deathmatch:
+    """Everyone waits, unspawned, until `begin`."""
+
+    def __init__(self, match: Match, seed: int) -> None:
+        self.match = match
+        self.time_ms = 0
+        self.began_ms: int | None = None
+        self.bodies = [Body()] * match.players
+        self.tallies = [Tally() for _ in range(match.players)]
+        self.frags: list[tuple[float, int, int]] = []  # when, by whom and of whom
+        self._random = random.Random(f"deathmatch {seed}")
+        self._spawn_ms = [math.inf] * match.players
+        self._loaded = [0] * match.players  # the first command with which each can fire again
+        self._past: deque[Snapshot] = deque(maxlen=match.rewind_limit_ms // match.tick_ms + 2)
+
+    def begin(self) -> None:
+        self.began_ms = self.time_ms
+        self._spawn_ms = [self.time_ms] * self.match.players
+
+    @property
+    def over(self) -> bool:
+        return self.began_ms is not None and self.time_ms - self.began_ms >= self.match.duration_ms
+
+    def tick(self, commands: Sequence[Sequence[Command]]) -> None:
+        """Run each player's new commands. Everyone moves before any shot lands, and no seat comes first."""
+        self.time_ms += self.match.tick_ms
+        shots = [shot for player, own in enumerate(commands) for shot in self._move(player, own)]
+        self._past.append(Snapshot(self.time_ms, 0, tuple(self.bodies)))
+        self._random.shuffle(shots)
+        for shot in shots:
+            self._shoot(*shot)
+        waiting = [player for player, due_ms in enumerate(self._spawn_ms) if due_ms <= self.time_ms]
+        self._random.shuffle(waiting)
+        for player in waiting:
+            self._spawn(player)
+        self._past[-1] = Snapshot(self.time_ms, 0, tuple(self.bodies))
+
+    def _move(self, player: int, commands: Sequence[Command]) -> list[tuple[int, Point, Command]]:
+        shots = []
+        for command in commands:
+            body = self.bodies[player]
+            if body.health and command.life == body.life:
+                at = walk(body.at, command.heading, self.match.frame_ms)
+                self.bodies[player] = Body(*at, command.heading, command.aim, body.health, body.life)
+                if command.fire and command.number >= self._loaded[player]:
+                    self._loaded[player] = command.number + reload_frames(self.match)
+                    shots.append((player, at, command))
+        return shots
+
+    def _shoot(self, shooter: int, start: Point, command: Command) -> None:
+        tally = self.tallies[shooter]
+        tally.shots += 1
+        judged_ms = max(command.seen_ms, self.time_ms - self.match.rewind_limit_ms) if self.match.rewind else math.inf
+        struck = [
+            (flight, player)
+            for player, (then, now) in enumerate(zip(bodies_at(self._past, judged_ms), self.bodies, strict=True))
+            if player != shooter and now.health and then.life == now.life
+            if (flight := shot_range(start, command.aim, then.at)) is not None
+        ]
+        if not struck:
+            return
+        victim = min(struck)[1]
+        body = self.bodies[victim] = self.bodies[victim]._replace(health=self.bodies[victim].health - 1)
+        tally.hits += 1
+        tally.hits_behind_cover += in_cover(body.at, start)
+        if not body.health:
+            tally.frags += 1
+            self.tallies[victim].deaths += 1
+            self._spawn_ms[victim] = self.time_ms + RESPAWN_MS
+            self.frags.append(((self.time_ms - (self.began_ms or 0)) / 1000, shooter, victim))
+
+    def _spawn(self, player: int) -> None:
+        """Anywhere in the half of the spawn points that is farthest from the living."""
+        living = [body.at for body in self.bodies if body.health]
+        places = self._random.sample(SPAWNS, len(SPAWNS))
+        places.sort(key=lambda place: -min((math.dist(place, at) for at in living), default=0))
+        x, y = self._random.choice(places[: len(places) // 2])
+        self.bodies[player] = Body(x, y, STILL, 0, HEALTH, (self.bodies[player].life + 1) % 256)
+        self._spawn_ms[player] = math.inf

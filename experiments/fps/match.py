@@ -1,0 +1,59 @@
+"""The settings of a match, and when they call for a snapshot."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from ..bots.profile import Profile
+
+Rounding = Literal["up", "average"]
+
+
+@dataclass(frozen=True)
+class Match:
+    players: int = 4
+    duration_ms: int = 60_000
+    tick_ms: int = 50
+    frame_ms: int = 33
+    snapshot_rate: int = 20
+    rounding: Rounding = "up"
+    prediction: bool = True
+    interpolation: bool = True
+    dead_reckoning: bool = True
+    rewind: bool = True
+    rewind_limit_ms: int = 1000
+
+
+def snapshot_due(tick: int, tick_ms: int, rate: int, rounding: Rounding) -> bool:
+    """Whether a client that asks for `rate` snapshots a second gets one on this tick.
+
+    "up" is Quake III's rule: the interval is rounded up to whole ticks. "average" is Half-Life 2's: intervals of
+    two lengths are mixed, so that the rate comes out as asked.
+    """
+    if rounding == "up":
+        return tick % -(-1000 // (rate * tick_ms)) == 0
+    return tick * tick_ms * rate // 1000 > (tick - 1) * tick_ms * rate // 1000
+
+
+def longest_snapshot_gap_ms(match: Match) -> int:
+    return -(-1000 // (match.snapshot_rate * match.tick_ms)) * match.tick_ms
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The one argument of a server or client process. It says nothing about the link."""
+
+    match: Match
+    address: str
+    port: int
+    seed: int
+    player: int
+    profile: Profile
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def decode(text: str) -> "Launch":
+        fields = json.loads(text)
+        return Launch(**{**fields, "match": Match(**fields["match"]), "profile": Profile(**fields["profile"])})

@@ -1,0 +1,132 @@
+"""The shooter's packets: commands one way, and the other way snapshots that hold only what has changed."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .arena import STILL, Point
+
+PORT = 27500
+HELLO, COMMANDS, SNAPSHOT, END, BYE = range(1, 6)
+REPEATED_COMMANDS = 3  # each travels in this many packets, so that one loss costs nothing
+SILENCE_S = 45  # over twice the longest round trip that a link can have
+REMEMBERED_MS = 25_000  # how old the base of a snapshot may be
+QUIET_S = 0.25  # how long each end stays after the last packet
+
+
+class Body(NamedTuple):
+    """What everyone is told about one player."""
+
+    x: int = 0
+    y: int = 0
+    heading: int = STILL
+    aim: int = 0
+    health: int = 0
+    life: int = 0  # counts spawns, modulo 256
+
+    @property
+    def at(self) -> Point:
+        return self.x, self.y
+
+
+class Command(NamedTuple):
+    """What a player did in one frame."""
+
+    number: int
+    life: int
+    heading: int
+    aim: int
+    fire: bool
+    seen_ms: int  # the moment of the server's game that was on the player's screen
+
+
+class Snapshot(NamedTuple):
+    time_ms: int
+    last_command: int  # the receiver's last that it includes
+    bodies: tuple[Body, ...]
+
+
+class Commands(NamedTuple):
+    player: int
+    snapshot_ms: int  # the newest that has arrived
+    held_ms: int  # how long ago it arrived, which is no part of the ping
+    commands: Sequence[Command]
+
+
+_HELLO = struct.Struct("<BBH")
+_COMMANDS = struct.Struct("<BBIH")
+_COMMAND = struct.Struct("<IBBH?I")
+_SNAPSHOT = struct.Struct("<BIIIB")
+_FIELDS = [struct.Struct(f"<{code}") for code in "HHBHBB"]
+
+
+def hello(player: int, snapshot_rate: int) -> bytes:
+    return _HELLO.pack(HELLO, player, snapshot_rate)
+
+
+def read_hello(packet: bytes) -> tuple[int, int]:
+    return _HELLO.unpack(packet)[1:]
+
+
+def write_commands(sent: Commands) -> bytes:
+    header = _COMMANDS.pack(COMMANDS, sent.player, sent.snapshot_ms, min(sent.held_ms, 0xFFFF))
+    return header + b"".join(_COMMAND.pack(*command) for command in sent.commands)
+
+
+def read_commands(packet: bytes) -> Commands:
+    _, player, snapshot_ms, held_ms = _COMMANDS.unpack_from(packet)
+    return Commands(player, snapshot_ms, held_ms, [Command(*c) for c in _COMMAND.iter_unpack(packet[_COMMANDS.size :])])
+
+
+def write_snapshot(snapshot: Snapshot, base: Snapshot | None) -> bytes:
+    """The difference from `base`, which the receiver is known to hold; or, with no base, everything."""
+    count = len(snapshot.bodies)
+    packet = bytearray(
+        _SNAPSHOT.pack(SNAPSHOT, snapshot.time_ms, base.time_ms if base else 0, snapshot.last_command, count)
+    )
+    for player, (new, old) in enumerate(zip(snapshot.bodies, base.bodies if base else [Body()] * count, strict=True)):
+        if new != old:
+            packet += bytes([player, 0])
+            mask_at = len(packet) - 1
+            for index, field in enumerate(_FIELDS):
+                if new[index] != old[index]:
+                    packet[mask_at] |= 1 << index
+                    packet += field.pack(new[index])
+    return bytes(packet)
+
+
+def read_snapshot(packet: bytes, held: Mapping[int, Snapshot]) -> Snapshot | None:
+    """The whole snapshot, or None if its base is no longer among those `held`."""
+    _, time_ms, base_ms, last_command, count = _SNAPSHOT.unpack_from(packet)
+    if base_ms and base_ms not in held:
+        return None
+    bodies = list(held[base_ms].bodies) if base_ms else [Body()] * count
+    offset = _SNAPSHOT.size
+    while offset < len(packet):
+        player, mask, offset = packet[offset], packet[offset + 1], offset + 2
+        values = list(bodies[player])
+        for index, field in enumerate(_FIELDS):
+            if mask >> index & 1:
+                values[index] = field.unpack_from(packet, offset)[0]
+                offset += field.size
+        bodies[player] = Body(*values)
+    return Snapshot(time_ms, last_command, tuple(bodies))
+
+
+def between(earlier: Snapshot, later: Snapshot, time_ms: float) -> list[Body]:
+    """The bodies at a moment between two snapshots. Nobody glides from where they died to where they spawn."""
+    share = (time_ms - earlier.time_ms) / (later.time_ms - earlier.time_ms)
+    return [
+        Body(round(a.x + (b.x - a.x) * share), round(a.y + (b.y - a.y) * share), *a[2:]) if a.life == b.life else a
+        for a, b in zip(earlier.bodies, later.bodies, strict=True)
+    ]
+
+
+def bodies_at(snapshots: Sequence[Snapshot], time_ms: float) -> Sequence[Body]:
+    """The bodies at a moment, or at the nearest that `snapshots`, oldest first, cover."""
+    later = snapshots[-1]
+    for earlier in reversed(snapshots):
+        if earlier.time_ms <= time_ms:
+            return later.bodies if earlier is later else between(earlier, later, time_ms)
+        later = earlier
+    return later.bodies

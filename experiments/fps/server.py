@@ -1,0 +1,128 @@
+"""The server process: it takes commands, ticks the match, sends snapshots, and prints the result as JSON."""
+
+import json
+import select
+import socket
+import sys
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from ..bots.clock import TickClock
+from . import protocol
+from .deathmatch import Deathmatch
+from .match import Launch, Match, snapshot_due
+from .protocol import QUIET_S, REMEMBERED_MS, SILENCE_S, Command, Snapshot
+
+FAREWELL_S = 0.05
+
+
+@dataclass
+class Connection:
+    snapshot_rate: int = 0  # zero until the client has asked
+    last_command: int = 0
+    commands: list[Command] = field(default_factory=list)
+    base: Snapshot | None = None  # the newest snapshot that the client is known to hold
+    unanswered: deque[tuple[Snapshot, float]] = field(default_factory=deque)  # with the time of sending
+    pings_ms: list[float] = field(default_factory=list)
+
+
+class Server:
+    """Packets in and packets out, with no socket. The match begins once every client has answered a snapshot."""
+
+    def __init__(self, match: Match, seed: int) -> None:
+        self.game = Deathmatch(match, seed)
+        self._match = match
+        self._connections = [Connection() for _ in range(match.players)]
+
+    def receive(self, packet: bytes, now_s: float) -> None:
+        if packet[0] == protocol.HELLO:
+            player, rate = protocol.read_hello(packet)
+            self._connections[player].snapshot_rate = rate
+        elif packet[0] == protocol.COMMANDS:
+            sent = protocol.read_commands(packet)
+            connection = self._connections[sent.player]
+            for command in sent.commands:
+                if command.number > connection.last_command:
+                    connection.last_command = command.number
+                    connection.commands.append(command)
+            while connection.unanswered and connection.unanswered[0][0].time_ms <= sent.snapshot_ms:
+                snapshot, sent_s = connection.unanswered.popleft()
+                if snapshot.time_ms == sent.snapshot_ms:
+                    connection.base = snapshot
+                    connection.pings_ms.append(max(0, (now_s - sent_s) * 1000 - sent.held_ms))
+
+    def tick(self, now_s: float) -> list[tuple[int, bytes]]:
+        """Advance the match, and give each player that is due a snapshot with its packet."""
+        game, match = self.game, self._match
+        if game.began_ms is None and all(connection.base for connection in self._connections):
+            game.begin()
+        game.tick([connection.commands for connection in self._connections])
+        packets, bodies, tick = [], tuple(game.bodies), game.time_ms // match.tick_ms
+        for player, connection in enumerate(self._connections):
+            connection.commands.clear()
+            if connection.snapshot_rate and snapshot_due(tick, match.tick_ms, connection.snapshot_rate, match.rounding):
+                snapshot, base = Snapshot(game.time_ms, connection.last_command, bodies), connection.base
+                connection.unanswered.append((snapshot, now_s))
+                recent = base if base and game.time_ms - base.time_ms < REMEMBERED_MS else None
+                packets.append((player, protocol.write_snapshot(snapshot, recent)))
+        return packets
+
+    def outcomes(self, player: int) -> dict[str, float]:
+        tally = self.game.tallies[player]
+        return {
+            "frags_per_min": tally.frags * 60_000 / self._match.duration_ms,
+            **({"hit_rate_pct": 100 * tally.hits / tally.shots} if tally.shots else {}),
+            "deaths": tally.deaths,
+            "hits_behind_cover": tally.hits_behind_cover,
+            "ping_ms": round(median(self._connections[player].pings_ms), 1),
+        }
+
+
+def _take_leave(port: socket.socket, staying: dict[int, Any]) -> None:
+    """Repeat the end until every client has answered, then wait for stragglers, so that none meets a closed port."""
+    clock = TickClock(FAREWELL_S, (started_s := time.monotonic()) - FAREWELL_S)
+    heard_s = started_s
+    while (now_s := time.monotonic()) < (started_s + SILENCE_S if staying else heard_s + QUIET_S):
+        if clock.due(now_s):
+            for address in staying.values():
+                port.sendto(bytes([protocol.END]), address)
+        if select.select([port], [], [], max(0, clock.next_s - now_s))[0]:
+            packet, heard_s = port.recv(2048), time.monotonic()
+            if packet[0] == protocol.BYE:
+                staying.pop(packet[1], None)
+
+
+def serve(launch: Launch) -> dict[str, Any]:
+    match, server = launch.match, Server(launch.match, launch.seed)
+    addresses: dict[int, Any] = {}
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
+        port.bind((launch.address, launch.port))
+        clock = TickClock(match.tick_ms / 1000, time.monotonic())
+        heard_s = [time.monotonic()] * match.players
+        while not server.game.over:
+            if select.select([port], [], [], max(0, clock.next_s - time.monotonic()))[0]:
+                packet, address = port.recvfrom(2048)
+                addresses[packet[1]], heard_s[packet[1]] = address, time.monotonic()
+                server.receive(packet, heard_s[packet[1]])
+            if clock.due(now_s := time.monotonic()):
+                for player, packet in server.tick(now_s):
+                    port.sendto(packet, addresses[player])
+                if server.game.began_ms is None:
+                    clock.forgive()
+                if now_s - min(heard_s) > SILENCE_S:
+                    raise TimeoutError(f"player {heard_s.index(min(heard_s)) + 1} has been silent for {SILENCE_S} s")
+        _take_leave(port, addresses)
+    players = [server.outcomes(player) for player in range(match.players)]
+    story = {"kind": "fps", "frags": server.game.frags, "length_s": match.duration_ms / 1000}
+    story["pings_ms"] = [player["ping_ms"] for player in players]
+    return {"players": players, "story": story, "faults": clock.faults("the server")}
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(serve(Launch.decode(sys.argv[1]))))
+    except OSError as error:
+        sys.exit(str(error))

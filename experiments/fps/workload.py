@@ -1,0 +1,68 @@
+"""The workload `fps`: its settings, and starting a server and its clients."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from ..bots.settings import AS_TEXT, START_WITHIN_S, BotWorkload, means, span
+from ..workload import Outcome, Result, Stage, last_json, wait_finished, wait_listening
+from .match import Launch, Match, Rounding
+from .protocol import PORT, SILENCE_S
+
+
+class Shooter(BotWorkload):
+    """A deathmatch. The trial's own outcomes are the means over its players."""
+
+    players: Annotated[int, Field(ge=2, le=16)] = 4
+    duration: Annotated[float, span("1s", "1h"), AS_TEXT] = 60.0
+    tick: Annotated[float, span("5ms", "200ms"), AS_TEXT] = 0.05
+    frame: Annotated[float, span("5ms", "100ms"), AS_TEXT] = 0.033
+    snapshot_rate: Annotated[int, Field(ge=1, le=200)] = 20
+    rounding: Rounding = "up"
+    prediction: bool = True
+    interpolation: bool = True
+    dead_reckoning: bool = True
+    rewind: bool = True
+    rewind_limit: Annotated[float, span("10ms", "10s"), AS_TEXT] = 1.0
+
+    def match(self) -> Match:
+        spans = {
+            f"{name}_ms": round(getattr(self, name) * 1000) for name in ("duration", "tick", "frame", "rewind_limit")
+        }
+        same = {"players", "snapshot_rate", "rounding", "prediction", "interpolation", "dead_reckoning", "rewind"}
+        return Match(**self.model_dump(include=same), **spans)
+
+    def run(self, stage: Stage) -> Result:
+        def argv(module: str, launch: Launch) -> list[str]:
+            return [stage.python, "-m", f"{__package__}.{module}", launch.encode()]
+
+        launch = Launch(self.match(), stage.server.address, PORT, stage.seed, 0, self.profile())
+        processes = [stage.server.start(argv("server", launch), name="server")]
+        wait_listening(stage.server, PORT, processes[0], START_WITHIN_S)
+        for player, client in enumerate(stage.clients):
+            processes.append(client.start(argv("client", replace(launch, player=player)), name=f"player{player + 1}"))
+        wait_finished(processes, self.duration + 3 * SILENCE_S)
+        reports = [last_json(process) for process in processes]
+        faults = [fault for report in reports for fault in report["faults"]]
+        return Result(means(reports[0]["players"]), reports[0]["players"], faults, reports[0]["story"])
+
+    def client_count(self) -> int:
+        return self.players
+
+    def outcomes(self) -> Mapping[str, Outcome]:
+        return {
+            "frags_per_min": Outcome("Frags a minute"),
+            "hit_rate_pct": Outcome("Hit rate", "%"),
+            "deaths": Outcome("Deaths"),
+            "hits_behind_cover": Outcome("Hits on a victim who had reached cover"),
+            "ping_ms": Outcome("Median ping", "ms"),
+        }
+
+    def expected_s(self, rtt_s: float) -> float:
+        return self.duration + 1 + 3 * rtt_s
+
+    def lanes_per_core(self) -> float:
+        packets_per_s = self.players * (1 / self.frame + min(self.snapshot_rate, 1 / self.tick))
+        return 1200 / packets_per_s / (1 + self.players / 16)

@@ -1,0 +1,211 @@
+"""The rules of battle: two mirrored armies fight until one is gone or time is up."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .armies import ARMIES, Kind
+from .world import ATTACK, MOVE, RESURRECT, STEP_MS, Order, Point, World, distance, toward
+
+LIMIT_MS = 150_000
+NOTICE = 650  # a unit with no orders attacks the nearest enemy within this
+LOOK_MS = 250  # how often it looks for one
+HEAL = 25
+SLOW_MS = 10_000
+CAST_MS = 500  # of a resurrection, which is lost if the paladin dies meanwhile
+CORPSE_MS = 25_000
+MOST_RAISED = 6
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    kind: Kind
+    at: Point
+    health: int
+    casts: int
+    orders: list[Order] = field(default_factory=list)
+    ready_ms: int = 0
+    slowed_ms: int = 0  # until when
+    died_ms: int = 0
+    prey: int = -1  # the enemy that it chose for itself
+
+
+class Seen(NamedTuple):
+    index: int
+    kind: Kind
+    at: Point
+    health: int
+
+
+class BattleView(NamedTuple):
+    own: tuple[Seen, ...]  # the living
+    enemies: tuple[Seen, ...]
+    corpses_ms: tuple[int, ...]  # how long each of its own that could be raised has left
+    can_resurrect: bool
+    time_ms: int
+    orders_seen: int
+
+
+class BattleWorld(World):
+    """All units decide on the same state and their blows land together, so neither side moves first."""
+
+    def __init__(self, seed: int, seats: int, army: int = 1) -> None:
+        super().__init__(seed, seats)
+        if seats != 2 or army not in ARMIES:
+            raise ValueError("battle has two players, and army 1 or 2")
+        kinds = ARMIES[army]
+        places = [(600 + kind.reach + self.roll(0, 150), self.roll(-450, 450)) for kind in kinds]
+        self.sides = [
+            [Unit(kind, (x * side, y), kind.health, kind.casts) for kind, (x, y) in zip(kinds, places, strict=True)]
+            for side in (-1, 1)
+        ]
+        self.kills: tuple[list[Kind], list[Kind]] = ([], [])
+        self.raised = [0, 0]
+        self._raising_ms = [0, 0]  # when the spell under way takes hold
+        self._raised_at_s: list[float | None] = [None, None]
+        self._strength = [self._sample()]
+
+    def obey(self, seat: int, order: Order) -> None:
+        if order.verb == ATTACK and order.target >= len(self.sides[1 - seat]):
+            return
+        for index, unit in enumerate(self.sides[seat]):
+            if not (order.units >> index & 1 and unit.health):
+                continue
+            if order.verb in (MOVE, ATTACK):
+                unit.orders = [*unit.orders, order] if order.queued else [order]
+            elif order.verb == RESURRECT and unit.kind.spell == "resurrect" and unit.casts:
+                unit.casts -= 1
+                self._raising_ms[seat] = unit.ready_ms = self.time_ms + CAST_MS
+
+    def step(self) -> None:
+        moves: list[tuple[Unit, Point]] = []
+        changes: dict[Unit, int] = {}
+        slowed: list[Unit] = []
+        for seat, own in enumerate(self.sides):
+            for unit in own:
+                if unit.health:
+                    self._act(unit, own, self.sides[1 - seat], moves, changes, slowed)
+        for unit, place in moves:
+            unit.at = place
+        for unit in slowed:
+            unit.slowed_ms = self.time_ms + SLOW_MS
+        for unit, change in changes.items():
+            unit.health = max(0, min(unit.kind.health, unit.health + change))
+            if not unit.health:
+                unit.died_ms, unit.orders = self.time_ms, []
+                self.kills[unit in self.sides[0]].append(unit.kind)
+        for seat in (0, 1):
+            if self._raising_ms[seat] == self.time_ms:
+                self._resurrect(seat)
+        self.over = self.time_ms >= LIMIT_MS or not (self._standing(0) and self._standing(1))
+        if self.over or self.time_ms % 1000 == 0:
+            self._strength.append(self._sample())
+
+    def _act(
+        self,
+        unit: Unit,
+        own: list[Unit],
+        enemies: list[Unit],
+        moves: list[tuple[Unit, Point]],
+        changes: dict[Unit, int],
+        slowed: list[Unit],
+    ) -> None:
+        kind, drag = unit.kind, 2 if unit.slowed_ms > self.time_ms else 1
+        stride = kind.speed * STEP_MS // 1000 // drag
+        while unit.orders and self._finished(unit, unit.orders[0], enemies):
+            unit.orders.pop(0)
+        if unit.orders and unit.orders[0].verb == MOVE:
+            moves.append((unit, toward(unit.at, (unit.orders[0].x, unit.orders[0].y), stride)))
+            return
+        ready = unit.ready_ms <= self.time_ms
+        if ready and unit.casts and self._cast(unit, own, enemies, changes, slowed):
+            unit.casts -= 1
+            unit.ready_ms = self.time_ms + kind.reload_ms * drag
+        elif (target := self._target(unit, enemies)) is None:
+            return
+        elif distance(unit.at, target.at) > kind.reach:
+            moves.append((unit, toward(unit.at, target.at, stride)))
+        elif ready:
+            changes[target] = changes.get(target, 0) - kind.damage * self.roll(75, 125) // 100
+            unit.ready_ms = self.time_ms + kind.reload_ms * drag
+
+    @staticmethod
+    def _finished(unit: Unit, order: Order, enemies: list[Unit]) -> bool:
+        return unit.at == (order.x, order.y) if order.verb == MOVE else not enemies[order.target].health
+
+    def _target(self, unit: Unit, enemies: list[Unit]) -> Unit | None:
+        if unit.orders:
+            return enemies[unit.orders[0].target]
+        if self.time_ms % LOOK_MS == 0:
+            gap, index = min((distance(unit.at, e.at), i) for i, e in enumerate(enemies) if e.health)
+            unit.prey = index if gap <= NOTICE else -1
+        return enemies[unit.prey] if unit.prey >= 0 and enemies[unit.prey].health else None
+
+    def _cast(
+        self, unit: Unit, own: list[Unit], enemies: list[Unit], changes: dict[Unit, int], slowed: list[Unit]
+    ) -> bool:
+        """Heal the weakest friend in reach or slow the hardest-hitting enemy, as such units do unasked."""
+        reach = unit.kind.reach
+        if unit.kind.spell == "heal":
+            hurt = [u for u in own if 0 < u.health <= u.kind.health - HEAL and distance(unit.at, u.at) <= reach]
+            if hurt:
+                patient = min(hurt, key=lambda u: u.health)
+                changes[patient] = changes.get(patient, 0) + HEAL
+            return bool(hurt)
+        if unit.kind.spell == "slow":
+            quick = [
+                e for e in enemies if e.health and e.slowed_ms <= self.time_ms and distance(unit.at, e.at) <= reach
+            ]
+            if quick:
+                slowed.append(max(quick, key=lambda e: e.kind.damage))
+            return bool(quick)
+        return False
+
+    def _corpses(self, seat: int) -> list[Unit]:
+        fresh_ms = self.time_ms - CORPSE_MS
+        return [u for u in self.sides[seat] if not u.health and not u.kind.hero and u.died_ms > fresh_ms]
+
+    def _resurrect(self, seat: int) -> None:
+        if any(unit.health and unit.kind.spell == "resurrect" for unit in self.sides[seat]):
+            self._raised_at_s[seat] = self.time_ms / 1000
+            for unit in sorted(self._corpses(seat), key=lambda u: -u.kind.value)[:MOST_RAISED]:
+                unit.health = unit.kind.health
+                self.raised[seat] += 1
+
+    def _standing(self, seat: int) -> bool:
+        return any(unit.health for unit in self.sides[seat])
+
+    def _sample(self) -> list[float]:
+        return [self.time_ms / 1000, *(sum(unit.health for unit in side) for side in self.sides)]
+
+    def score(self, seat: int) -> int:
+        return sum(unit.kind.value for unit in self.sides[seat]) + sum(kind.value for kind in self.kills[seat])
+
+    def state(self) -> object:
+        units = [(*u.at, u.health, u.casts, u.ready_ms, u.slowed_ms, len(u.orders)) for s in self.sides for u in s]
+        return units, self._raising_ms
+
+    def view(self, seat: int) -> BattleView:
+        own, enemies = (
+            tuple(Seen(i, u.kind, u.at, u.health) for i, u in enumerate(side) if u.health)
+            for side in (self.sides[seat], self.sides[1 - seat])
+        )
+        corpses_ms = tuple(unit.died_ms + CORPSE_MS - self.time_ms for unit in self._corpses(seat))
+        can = any(u.health and u.casts and u.kind.spell == "resurrect" for u in self.sides[seat])
+        return BattleView(own, enemies, corpses_ms, can, self.time_ms, self.orders_seen[seat])
+
+    def outcomes(self, seat: int) -> dict[str, float]:
+        """The side left standing wins. At the limit the higher score does, and equal scores are a draw."""
+        ranks = [(self._standing(side), self._standing(side) and self.score(side)) for side in (seat, 1 - seat)]
+        heroes = sum(kind.hero for kind in self.kills[seat])
+        return {
+            "score_difference": self.score(seat) - self.score(1 - seat),
+            "won": int(ranks[0] > ranks[1]),
+            "score": self.score(seat),
+            "units_killed": len(self.kills[seat]) - heroes,
+            "heroes_killed": heroes,
+            "units_raised": self.raised[seat],
+            "length_s": self.time_ms / 1000,
+        }
+
+    def story(self) -> dict[str, Any]:
+        return {"kind": "battle", "strength": self._strength, "resurrected_s": self._raised_at_s}

@@ -1,0 +1,133 @@
+"""The rules of build: with four workers and no lack of resources, make every building and every upgrade."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .tech_tree import JOBS, TOWN_HALL, WORKER
+from .world import MAKE, STEP_MS, Order, Point, World, toward
+
+MAX_PLAYERS = 4
+MAX_PACE = 100
+WORKERS = 4
+SPEED = 200
+FOOTPRINT = 200  # the side of a building; two may not overlap
+QUEUE_LENGTH = 3
+
+
+def overlaps(a: Point, b: Point) -> bool:
+    return max(abs(a[0] - b[0]), abs(a[1] - b[1])) < FOOTPRINT
+
+
+def allowed(job: int, have: frozenset[str], ahead: tuple[int, ...]) -> bool:
+    """Whether all that a job needs is finished, or will be by the time that its maker reaches it."""
+    return have.union(JOBS[earlier].kind for earlier in ahead).issuperset(JOBS[job].needs)
+
+
+@dataclass(slots=True)
+class Maker:
+    """A worker or a building."""
+
+    kind: str
+    at: Point
+    queue: list[int] = field(default_factory=list)
+    worked_ms: int = 0
+
+
+class BuildView(NamedTuple):
+    makers: tuple[tuple[str, tuple[int, ...]], ...]  # the kind and the queue of each
+    have: frozenset[str]
+    sites: tuple[Point, ...]
+    ordered: frozenset[int]
+    orders_seen: int
+
+
+class Base:
+    """One player's side of the map, with the town hall at its origin."""
+
+    def __init__(self, pace: int) -> None:
+        self.pace = pace
+        self.makers = [Maker(WORKER, (0, 0)) for _ in range(WORKERS)] + [Maker(TOWN_HALL, (0, 0))]
+        self.have = frozenset([TOWN_HALL])
+        self.sites: dict[int, Point] = {-1: (0, 0)}
+        self.ordered: frozenset[int] = frozenset()
+        self.timeline: list[tuple[int, int, int, int]] = []  # job, maker, start and end
+        self.refused = 0
+
+    def order(self, order: Order) -> bool:
+        index, job, site = order.units.bit_length() - 1, order.target, (order.x, order.y)
+        if not 0 <= index < len(self.makers) or job >= len(JOBS) or job in self.ordered:
+            return False
+        maker = self.makers[index]
+        if JOBS[job].maker != maker.kind or len(maker.queue) >= (QUEUE_LENGTH if order.queued else 1):
+            return False
+        if not allowed(job, self.have, tuple(maker.queue)):
+            return False
+        if maker.kind == WORKER:
+            if any(overlaps(site, other) for other in self.sites.values()):
+                return False
+            self.sites[job] = site
+        maker.queue.append(job)
+        self.ordered |= {job}
+        return True
+
+    def step(self, now_ms: int) -> None:
+        for index, maker in enumerate(self.makers):
+            if not maker.queue:
+                continue
+            job = maker.queue[0]
+            if maker.kind == WORKER and maker.at != self.sites[job]:
+                maker.at = toward(maker.at, self.sites[job], SPEED * self.pace * STEP_MS // 1000)
+                continue
+            maker.worked_ms += STEP_MS
+            if maker.worked_ms * self.pace >= JOBS[job].time_s * 1000:
+                self.timeline.append((maker.queue.pop(0), index, now_ms - maker.worked_ms, now_ms))
+                self.have |= {JOBS[job].kind}
+                maker.worked_ms = 0
+                if maker.kind == WORKER:
+                    self.makers.append(Maker(JOBS[job].kind, maker.at))
+
+
+class BuildWorld(World):
+    """Players share the turns and nothing else. The match ends when the last has finished."""
+
+    def __init__(self, seed: int, seats: int, pace: int = 1) -> None:
+        super().__init__(seed, seats)
+        if not 1 <= seats <= MAX_PLAYERS or not 1 <= pace <= MAX_PACE:
+            raise ValueError(f"build has 1 to {MAX_PLAYERS} players, and a pace of 1 to {MAX_PACE}")
+        self.bases = [Base(pace) for _ in range(seats)]
+
+    def obey(self, seat: int, order: Order) -> None:
+        self.bases[seat].refused += not (order.verb == MAKE and self.bases[seat].order(order))
+
+    def step(self) -> None:
+        for base in self.bases:
+            base.step(self.time_ms)
+        self.over = all(len(base.timeline) == len(JOBS) for base in self.bases)
+
+    def state(self) -> object:
+        return [
+            (len(base.timeline), base.refused, [(m.at, m.queue, m.worked_ms) for m in base.makers if m.queue])
+            for base in self.bases
+        ]
+
+    def view(self, seat: int) -> BuildView:
+        base = self.bases[seat]
+        makers = tuple((maker.kind, tuple(maker.queue)) for maker in base.makers)
+        return BuildView(makers, base.have, tuple(base.sites.values()), base.ordered, self.orders_seen[seat])
+
+    def outcomes(self, seat: int) -> dict[str, float]:
+        base = self.bases[seat]
+        return {"time_s": base.timeline[-1][3] / 1000, "refused_orders": base.refused}
+
+    def story(self) -> dict[str, Any]:
+        def rows(base: Base) -> list[list[Any]]:
+            kinds = [maker.kind for maker in base.makers]
+            names = [
+                f"{kind} {kinds[: i + 1].count(kind)}" if kinds.count(kind) > 1 else kind
+                for i, kind in enumerate(kinds)
+            ]
+            return [
+                [JOBS[job].kind, names[maker], start / 1000, end / 1000] for job, maker, start, end in base.timeline
+            ]
+
+        return {"kind": "build", "timelines": [rows(base) for base in self.bases]}
