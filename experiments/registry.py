@@ -13,6 +13,7 @@ WORKLOADS = {
     "build": "laglab.experiments.rts.workloads:Build",
     "battle": "laglab.experiments.rts.workloads:Battle",
     "fps": "laglab.experiments.fps.workload:Shooter",
+    "openarena": "laglab.experiments.openarena.workload:OpenArena",
 }
 
 

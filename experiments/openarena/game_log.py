@@ -1,0 +1,23 @@
+"""Reading the OpenArena server's games.log."""
+
+import re
+from dataclasses import dataclass
+
+_KILL = re.compile(r"^ *\d+:\d\d Kill: (\d+) (\d+) \d+:", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Kills:
+    kills: int  # of others
+    deaths: int  # by any cause
+
+
+def slot_in_play(log: str, name: str) -> int | None:
+    """The number of the player with this name, once that player has entered the game."""
+    named = re.search(rf"^ *\d+:\d\d ClientUserinfoChanged: (\d+) n\\{re.escape(name)}\\", log, re.MULTILINE)
+    return int(named[1]) if named and f" ClientBegin: {named[1]}\n" in log[named.end() :] else None
+
+
+def count_kills(log: str, slot: int) -> Kills:
+    pairs = [(int(killer), int(victim)) for killer, victim in _KILL.findall(log)]
+    return Kills(sum(killer == slot != victim for killer, victim in pairs), sum(victim == slot for _, victim in pairs))
