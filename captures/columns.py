@@ -42,6 +42,7 @@ class Batch:
 
     columns: Columns
     addresses6: list[bytes]
+    snapped_at: int | None = None  # the fewest bytes after the IP headers that a snap length left of any packet
 
 
 def blank_columns(count: int) -> Columns:

@@ -63,7 +63,8 @@ def decode(records: Records, digest_bytes: int) -> Batch:
     layout = np.where(table["fragment"] == c.LATER_FRAGMENT, 0, table["protocol"])
     identity = table["ip_id"].astype(np.int64) << 32 | position.astype(np.int64) << 8 | table["protocol"]
     table["digest"] = mix(identity, length, _content(buffer, transport, covered, layout))
-    return Batch(table, addresses6)
+    snapped = (end - transport)[(status == c.OK) & (end - transport < length)]
+    return Batch(table, addresses6, int(snapped.min()) if len(snapped) else None)
 
 
 def _rows(chosen: np.ndarray) -> slice | np.ndarray:

@@ -59,7 +59,8 @@ def find_ip(records: Records) -> tuple[np.ndarray, np.ndarray]:
         elif link_type in _LOOPBACK:
             family = gather(buffer, start[rows], "<u4")
             family = np.where(family > 0xFFFF, family.byteswap(), family)  # in the recording machine's byte order
-            kind[rows] = np.select([family == _LOOPBACK_IPV4, np.isin(family, _LOOPBACK_IPV6)], [_IPV4, _IPV6])
+            known = [family == _LOOPBACK_IPV4, np.isin(family, _LOOPBACK_IPV6)]
+            kind[rows] = np.select(known, [_IPV4, _IPV6], family.astype(np.int64) & 0xFFFF)  # or an EtherType
             offset[rows] += 4
         elif link_type in _RAW_IP:
             kind[rows] = _IPV4

@@ -1,25 +1,116 @@
 """Reading a capture into the packet table."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from .columns import Batch
+from .errors import CaptureError
 from .formats import stream_records
 from .headers import decode
-from .source import Progress, open_source
+from .links import LINK_TYPES
+from .records import NO_TIME, Records
+from .source import Progress, as_file, open_source, source_name
 from .table import TableBuilder
 
+ENGINES = ("native", "pyshark")
 DIGEST_BYTES = 2048
 
 
 def read_capture(
-    path: str | Path, *, digest_bytes: int = DIGEST_BYTES, progress: Progress | None = None
+    path: str | Path | Sequence[str | Path],
+    *,
+    engine: str = "native",
+    display_filter: str | None = None,
+    fields: Sequence[str] = (),
+    digest_bytes: int = DIGEST_BYTES,
+    progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """One row for every packet of a pcap or pcapng file, in the file's order."""
-    builder, warnings = TableBuilder(), []
-    with open_source(path, progress) as source:
-        for records in stream_records(source, warnings):
-            builder.add(decode(records, digest_bytes))
+    """One row for every packet of a pcap or pcapng file, in the file's order. `-` is standard input.
+
+    Several paths are read as one capture. `display_filter` keeps the packets that a Wireshark filter passes, under
+    their original row numbers, and each of `fields` adds a Wireshark field as a column. The `digest` column covers
+    at most `digest_bytes` after the IP headers.
+
+    `attrs` holds `warnings`; `spans_ns`, the first and last time of each file; and `snapped_at`, the fewest bytes
+    after the IP headers that a snap length left of any packet, or None.
+    """
+    if engine not in ENGINES:
+        raise CaptureError(f"there is no engine {engine!r}; choose {' or '.join(ENGINES)}")
+    fields = [fields] if isinstance(fields, str) else fields
+    selecting = bool(display_filter or fields)
+    builder, warnings, selections, ends = TableBuilder(), [], [], [0]
+    for one in [path] if isinstance(path, str | Path) else path:
+        name = source_name(one)
+        with as_file(one) if selecting or engine == "pyshark" else nullcontext(one) as file:
+            if selecting:
+                selection = _select(Path(file), name, display_filter, fields)
+                selections.append(selection.set_axis(selection.index + len(builder)))
+            if engine == "pyshark":
+                _read_with_pyshark(Path(file), name, builder, warnings, progress)
+            else:
+                with open_source(file, progress, name) as source:
+                    for records in stream_records(source, warnings):
+                        builder.add(_decode(records, digest_bytes, name))
+        ends.append(len(builder))
     table = builder.finish()
-    table.attrs["warnings"] = warnings
+    spans = [_span(part) for part in np.split(table["time_ns"].to_numpy(), ends[1:-1])]
+    if selections:
+        chosen = pd.concat(selections)
+        table = pd.concat([table.iloc[chosen.index], chosen], axis=1)
+    table.attrs = {"warnings": warnings, "spans_ns": [span for span in spans if span], "snapped_at": builder.snapped_at}
     return table
+
+
+def _span(time_ns: np.ndarray) -> tuple[int, int] | None:
+    last = int(time_ns.max(initial=NO_TIME))
+    return None if last == NO_TIME else (int(time_ns.min(where=time_ns != NO_TIME, initial=last)), last)
+
+
+def _decode(records: Records, digest_bytes: int, name: str) -> Batch:
+    batch = decode(records, digest_bytes)
+    for link_type in set(np.flatnonzero(np.bincount(records.link_type)).tolist()) - LINK_TYPES:
+        from .wireshark import dissect_records
+
+        rows = records.link_type == link_type
+        other = dissect_records(records.only(rows), name)
+        for column in ("src", "dst"):
+            other.columns[column][other.columns["ip_version"] == 6] += len(batch.addresses6)
+        for column, values in other.columns.items():
+            batch.columns[column][rows] = values
+        batch = replace(batch, addresses6=batch.addresses6 + other.addresses6)
+    return batch
+
+
+def _count_packets(file: Path, name: str, warnings: list[str]) -> int:
+    """Walk the file before Wireshark does, so that both engines refuse and warn alike."""
+    with open_source(file, name=name) as source:
+        return sum(len(records.start) for records in stream_records(source, warnings))
+
+
+def _select(file: Path, name: str, display_filter: str | None, fields: Sequence[str]) -> pd.DataFrame:
+    from .wireshark import select
+
+    _count_packets(file, name, [])
+    return select(file, name, display_filter, fields)
+
+
+def _read_with_pyshark(
+    file: Path, name: str, builder: TableBuilder, warnings: list[str], progress: Progress | None
+) -> None:
+    from .wireshark import dissect_file
+
+    before, expected = len(builder), _count_packets(file, name, warnings)
+
+    def keep(batch: Batch) -> None:
+        builder.add(batch)
+        if progress:
+            progress(len(builder) - before, expected)
+
+    dissect_file(file, keep)
+    if (read := len(builder) - before) != expected:
+        raise CaptureError(f"{name}: tshark gave {read:,} of its {expected:,} packets; try the native engine")

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -34,6 +34,9 @@ class Records:
     time_ns: np.ndarray
     link_type: np.ndarray
     interface: np.ndarray
+
+    def only(self, rows: np.ndarray) -> "Records":
+        return Records(self.buffer, *(getattr(self, field.name)[rows] for field in fields(self)[1:]))
 
 
 def gather(buffer: np.ndarray, offsets: np.ndarray, dtype: DTypeLike) -> np.ndarray:

@@ -3,11 +3,13 @@
 import gzip
 import io
 import os
+import shutil
 import stat
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,7 +19,7 @@ STDIN = "-"
 GZIP_MAGIC = b"\x1f\x8b"
 
 Progress = Callable[[int, int | None], None]
-"""Called with the bytes read so far and the size of the file, where that is known."""
+"""Called with how much of a file has been read, and how much there is, where that is known."""
 
 
 class _Counted(io.RawIOBase):
@@ -76,14 +78,34 @@ def source_name(path: str | Path) -> str:
 def open_source(path: str | Path, progress: Progress | None = None, name: str | None = None) -> Iterator[Source]:
     name = name or source_name(path)
     if str(path) == STDIN:
-        if sys.stdin.isatty():
-            raise CaptureError("standard input is a terminal; pipe a capture in, or name a file")
-        yield Source(sys.stdin.buffer, name, None, progress)
+        yield Source(_standard_input(), name, None, progress)
         return
-    try:
-        file = open(path, "rb")  # noqa: SIM115 - only the opening is the user's mistake
-    except OSError as error:
-        raise CaptureError(f"{name}: {error.strerror}") from error
-    with file:
+    with _open(path) as file:
         status = os.fstat(file.fileno())
         yield Source(file, name, status.st_size if stat.S_ISREG(status.st_mode) else None, progress)
+
+
+@contextmanager
+def as_file(path: str | Path) -> Iterator[Path]:
+    """A file that can be read more than once: the capture itself, or a copy of what a pipe holds."""
+    if str(path) != STDIN and os.path.isfile(path):
+        yield Path(path).absolute()
+        return
+    with tempfile.TemporaryDirectory(prefix="laglab-") as folder:
+        copy = Path(folder, "capture")
+        with nullcontext(_standard_input()) if str(path) == STDIN else _open(path) as pipe, copy.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        yield copy
+
+
+def _standard_input() -> BinaryIO:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise CaptureError("nothing is piped to standard input; pipe a capture in, or name a file")
+    return sys.stdin.buffer
+
+
+def _open(path: str | Path) -> BinaryIO:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise CaptureError(f"{path}: {error.strerror}") from error

@@ -18,8 +18,14 @@ class TableBuilder:
         # A bytearray grows in place, where concatenating would hold every column twice.
         self._data = {name: bytearray() for name in COLUMNS}
         self._addresses6: dict[bytes, int] = {}
+        self.snapped_at: int | None = None
+
+    def __len__(self) -> int:
+        return len(self._data["status"])
 
     def add(self, batch: Batch) -> None:
+        if batch.snapped_at is not None and (self.snapped_at is None or batch.snapped_at < self.snapped_at):
+            self.snapped_at = batch.snapped_at
         known = self._addresses6
         if batch.addresses6:
             places = np.array([known.setdefault(address, len(known)) for address in batch.addresses6])

@@ -1,0 +1,176 @@
+"""Recording an interface with the dumpcap that pyshark captures through.
+
+pyshark's own LiveCapture gives no sign of being ready, and ends dumpcap with SIGKILL, which loses the last packets
+and the count of drops. So this module has pyshark find the program, and runs it itself, with no event loop.
+"""
+
+import ctypes
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import CaptureError, RecordingError
+from .programs import INSTALL_HINT, complaint, find_program
+
+_START_TIMEOUT_S = 30
+_STOP_TIMEOUT_S = 10
+_DRAIN_S = 0.6  # the kernel hands over a part-filled block within two of dumpcap's 250 ms timeouts
+_BUFFER_MIB = 32
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Ring:
+    """Keep only the newest `files` files, of about `file_bytes` each."""
+
+    files: int
+    file_bytes: int
+
+
+class Recording:
+    """`packets`, `dropped` and `files` are known once the recording has ended."""
+
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self.packets = 0
+        self.dropped = 0  # by the kernel, the interface or dumpcap: missing from the file, but not lost on the network
+        self.files: list[Path] = []
+        self._process = process
+        self._said: list[str] = []
+        self._started = threading.Event()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def wait(self, duration_s: float | None = None) -> None:
+        """Return after `duration_s`, or as soon as the recording breaks off."""
+        self._listener.join(duration_s)
+
+    def _listen(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as lines:
+            for line in lines:
+                self._said.append(line)
+                if line.startswith("File: "):  # "Capturing on" comes too early: before the interface is open
+                    self.files.append(Path(line.removeprefix("File: ").rstrip("\r\n")))
+                    self._started.set()
+        self._started.set()
+
+    def _drain(self) -> None:
+        self.wait(_DRAIN_S)
+        deadline = time.monotonic() + _STOP_TIMEOUT_S / 2
+        while _is_busy(self._process.pid) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _stop(self) -> None:
+        for ending in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
+            self._process.send_signal(ending)
+            try:
+                self._process.wait(_STOP_TIMEOUT_S)
+                break
+            except subprocess.TimeoutExpired:
+                continue
+        self._listener.join(_STOP_TIMEOUT_S)
+        self.files = [file for file in self.files if file.exists()]
+
+    def _count(self) -> bool:
+        said = "".join(self._said)
+        counts = re.search(r"received/dropped on interface .*: (\d+)/(\d+) \(.*ps_ifdrop:(\d+)", said)
+        if counts:
+            self.packets, self.dropped = int(counts[1]), int(counts[2]) + int(counts[3])
+        return bool(counts)
+
+    def _reason(self) -> str:
+        return complaint("".join(self._said)) or f"dumpcap ended with status {self._process.returncode}"
+
+
+def recording_problems() -> list[str]:
+    """What this machine lacks for `record`."""
+    if not (dumpcap := find_program("dumpcap")):
+        return [f"recording needs dumpcap, which is not installed; {INSTALL_HINT}"]
+    if not os.access(dumpcap, os.X_OK):
+        return [f"you may not run {dumpcap}; join the group that owns it (usually wireshark)"]
+    return []
+
+
+@contextmanager
+def record(
+    interface: str,
+    path: str | Path,
+    capture_filter: str | None = None,
+    snap_length: int | None = None,
+    ring: Ring | None = None,
+) -> Iterator[Recording]:
+    """Record `interface` to a new file: pcap if its name ends in .pcap, and otherwise pcapng.
+
+    Every packet from the start of the block to its end is in the file or counted in `dropped`.
+    """
+    path = Path(path).absolute()
+    if problems := recording_problems():
+        raise CaptureError(problems[0])
+    if path.exists():
+        raise CaptureError(f"{path} already exists; a recording never overwrites a file")
+    if not path.parent.is_dir():
+        raise CaptureError(f"{path.parent} is not a folder")
+    command = [str(find_program("dumpcap")), "-q", "-i", interface, "-B", str(_BUFFER_MIB), "-w", str(path)]
+    command += ["-P"] if path.suffix == ".pcap" else []
+    command += ["-f", capture_filter] if capture_filter else []
+    command += ["-s", str(snap_length)] if snap_length else []
+    command += ["-b", f"files:{ring.files}", "-b", f"filesize:{max(1, ring.file_bytes // 1000)}"] if ring else []
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        start_new_session=True,  # Ctrl-C must reach us first, so that we can drain
+        preexec_fn=_end_with_parent(),
+    )
+    recording, broke_off = Recording(process), False
+    try:
+        if not recording._started.wait(_START_TIMEOUT_S):
+            raise RecordingError(f"dumpcap did not start on {interface} within {_START_TIMEOUT_S} s")
+        if not recording.files:
+            process.wait(_STOP_TIMEOUT_S)
+            raise _refusal(interface, recording._reason())
+        try:
+            yield recording
+        finally:
+            recording._drain()
+            broke_off = process.poll() is not None
+    finally:
+        recording._stop()
+    if not recording._count() or broke_off or process.returncode:
+        raise RecordingError(f"the recording of {interface} broke off: {recording._reason()}")
+
+
+def _refusal(interface: str, reason: str) -> Exception:
+    if "Invalid capture filter" in reason:
+        return CaptureError(f"{reason} (a capture filter is written like: udp port 27960)")
+    if re.search("no device named|No such device|no interface with", reason):
+        return CaptureError(f"there is no interface {interface!r}; `dumpcap -D` lists them")
+    if "permission to capture" in reason:
+        return RecordingError(f"you may not record {interface}: that needs root, or a dumpcap with CAP_NET_RAW")
+    return RecordingError(f"the recording of {interface} could not start: {reason}")
+
+
+def _end_with_parent() -> Callable[[], object] | None:
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+
+
+def _is_busy(pid: int) -> bool:
+    """Whether a process still has work, as dumpcap does while packets wait for it. Only Linux tells."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] in "RD"
+    except OSError:
+        return False

@@ -1,0 +1,159 @@
+"""Reading through Wireshark: the pyshark engine, link types that we do not decode, display filters and fields."""
+
+import asyncio
+import re
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .columns import Batch
+from .dissected import FIELDS, PREFERENCES, Dissection, to_batch
+from .errors import CaptureError
+from .links import link_name
+from .pcap import write_pcap
+from .programs import INSTALL_HINT, complaint, find_program
+from .records import Records
+
+_BATCH_PACKETS = 250
+_CUT_SHORT = "cut short in the middle"
+_FIELD_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+def require_tshark(purpose: str) -> str:
+    if not (tshark := find_program("tshark")):
+        raise CaptureError(f"{purpose} needs tshark, which is not installed; {INSTALL_HINT}")
+    return tshark
+
+
+def _field_rows(
+    tshark: str, path: Path, fields: Sequence[str], options: Sequence[str], name: str
+) -> Iterator[list[str]]:
+    """tshark's field output, which is some forty times as fast as pyshark's parsing of whole packets."""
+    command = [tshark, "-n", "-r", str(path), "-T", "fields", *options, *(f"-e{field}" for field in fields)]
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
+        assert process.stdout
+        for line in process.stdout:
+            yield line.decode(errors="replace").rstrip("\r\n").split("\t")
+        if process.wait():
+            errors.seek(0)
+            if _CUT_SHORT not in (said := complaint(errors.read().decode(errors="replace"))):
+                raise CaptureError(f"{name}: tshark says: {said}")
+
+
+def dissect_records(records: Records, name: str) -> Batch:
+    """Decode records of one link type that the native engine does not know."""
+    link_type = int(records.link_type[0])
+    tshark = require_tshark(f"{name}: reading {link_name(link_type)}")
+    packets = zip(records.start.tolist(), records.captured_bytes.tolist(), records.frame_bytes.tolist(), strict=True)
+    preferences = [f"-o{key}:{value}" for key, value in PREFERENCES.items()]
+    with tempfile.TemporaryDirectory(prefix="laglab-") as folder:
+        path = Path(folder, "capture")
+        with path.open("wb") as file:
+            write_pcap(file, link_type, ((0, bytes(records.buffer[at : at + n]), wire) for at, n, wire in packets))
+        rows = _field_rows(tshark, path, FIELDS, preferences, f"{name}, {link_name(link_type)}")
+        batch = to_batch({key: cell.split(",") for key, cell in zip(FIELDS, row, strict=True) if cell} for row in rows)
+    if len(batch.columns["status"]) != len(records.start):
+        raise CaptureError(f"{name}: tshark did not read every packet of {link_name(link_type)}")
+    batch.columns["time_ns"][:], batch.columns["interface"][:] = records.time_ns, records.interface
+    return batch
+
+
+def select(path: Path, name: str, display_filter: str | None, fields: Sequence[str]) -> pd.DataFrame:
+    """The `fields` of the packets that pass the filter, indexed by each packet's place in the file."""
+    tshark = require_tshark("a display filter" if display_filter else "a Wireshark field")
+    for field in fields:
+        if not _FIELD_NAME.fullmatch(field):
+            raise CaptureError(f"{field!r} is not the name of a Wireshark field, such as tcp.window_size")
+    # Wireshark also numbers records that are not packets. They have no encapsulation, and must be counted out.
+    options = ["-Y", f"({display_filter}) or not frame.encap_type"] if display_filter else []
+    asked = list(dict.fromkeys(["frame.number", "frame.encap_type", *fields]))
+    rows = pd.DataFrame(list(_field_rows(tshark, path, asked, options, name)), columns=pd.Index(asked), dtype="str")
+    is_packet = (rows["frame.encap_type"] != "").to_numpy()
+    rows.index = pd.Index(rows["frame.number"].to_numpy(np.int64) - 1 - np.cumsum(~is_packet))
+    return pd.DataFrame({field: _typed(rows.loc[is_packet, field]) for field in fields}, index=rows.index[is_packet])
+
+
+def _typed(cells: pd.Series) -> pd.Series:
+    """Numbers where every value is a plain decimal one, and otherwise text. An absent field is missing."""
+    values = cells.where(cells != "")
+    if values.dropna().str.fullmatch(r"-?(0|[1-9]\d{0,17})(\.\d+)?").all():
+        return pd.Series(pd.to_numeric(values, dtype_backend="numpy_nullable"))
+    return values
+
+
+def dissect_file(path: Path, keep: Callable[[Batch], None]) -> None:
+    """Hand every packet of a file, as pyshark reads it, to `keep`.
+
+    pyshark drives an event loop. It gets one of its own in a thread of its own, so that the caller's may be running.
+    """
+    tshark, stop = require_tshark("the pyshark engine"), threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(_run_pyshark, tshark, path, keep, stop).result()
+        finally:
+            stop.set()
+
+
+def _run_pyshark(tshark: str, path: Path, keep: Callable[[Batch], None], stop: threading.Event) -> None:
+    from pyshark.capture.capture import StopCapture
+    from pyshark.capture.file_capture import FileCapture
+
+    waiting: list[Dissection] = []
+
+    def take(packet: Any) -> None:
+        if stop.is_set():
+            raise StopCapture
+        if (fields := _dissection(packet)).get("frame.encap_type"):
+            waiting.append(fields)
+        if len(waiting) == _BATCH_PACKETS:
+            keep(to_batch(waiting))
+            waiting.clear()
+
+    with asyncio.Runner() as runner:
+        layers = " ".join(sorted({field.partition(".")[0] for field in FIELDS}))
+        capture = FileCapture(
+            path,
+            keep_packets=False,
+            tshark_path=tshark,
+            override_prefs=PREFERENCES,
+            custom_parameters=["-J", layers],
+            eventloop=runner.get_loop(),
+        )
+        runner.run(_read_to_end(capture, take, stop))
+    keep(to_batch(waiting))
+
+
+async def _read_to_end(capture: Any, take: Callable[[Any], None], stop: threading.Event) -> None:
+    """pyshark kills tshark as it closes and may not reap it. The caller counts the packets, so a crash shows there."""
+    finished = False
+    try:
+        await capture.packets_from_tshark(take, close_tshark=False)
+        finished = not stop.is_set()
+    finally:
+        for process in list(capture._running_processes):
+            if not finished:
+                with suppress(ProcessLookupError):
+                    process.kill()
+            await process.stdout.read()
+            await process.wait()
+        capture._running_processes.clear()
+        await capture.close_async()
+
+
+def _dissection(packet: Any) -> Dissection:
+    fields: dict[str, list[str]] = {}
+    for layer in [packet.frame_info, *packet.layers]:
+        for name in layer._all_fields.keys() & FIELDS:  # pyshark's public look-up searches every field on each miss
+            fields.setdefault(name, []).extend(field.show for field in layer._all_fields[name].all_fields)
+    return fields
