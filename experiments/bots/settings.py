@@ -5,28 +5,28 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ...emulator.units import NS_PER_MS, NS_PER_S, parse_duration_ns
-from ..workload import Workload
+from ..workload import Seconds, Workload
 from .profile import PROFILES, Profile, Style
 
 START_WITHIN_S = 30
 
 
 def span(shortest: str, longest: str) -> BeforeValidator:
-    """Check that a setting such as `"100ms"` is whole milliseconds within its limits, and hold it as seconds."""
+    """Check that a setting such as `"100ms"` is whole milliseconds within its limits. It goes with `Seconds`."""
     low_ns, high_ns = parse_duration_ns(shortest), parse_duration_ns(longest)
 
-    def read(value: object) -> float:
+    def check(value: object) -> object:
         ns = parse_duration_ns(value, "s" if low_ns >= NS_PER_S else "ms")
         if not low_ns <= ns <= high_ns:
             raise ValueError(f"{value!r} is not between {shortest} and {longest}")
         if ns % NS_PER_MS:
             raise ValueError(f"{value!r} is not a whole number of milliseconds")
-        return ns / NS_PER_S
+        return value
 
-    return BeforeValidator(read)
+    return BeforeValidator(check)
 
 
 def means(players: Sequence[Mapping[str, float]]) -> dict[str, float]:
@@ -35,15 +35,12 @@ def means(players: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: fmean(player[name] for player in players if name in player) for name in names}
 
 
-AS_TEXT = WithJsonSchema({"type": "string"})
-
-
 class Abilities(BaseModel):
     """Changes to a profile."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    reaction: Annotated[float, span("10ms", "5s"), AS_TEXT] | None = None
+    reaction: Annotated[Seconds, span("10ms", "5s")] | None = None
     error: Annotated[float, Field(ge=0, le=2)] | None = None
     skill: Annotated[float, Field(ge=0, le=1)] | None = None
     style: Style | None = None

@@ -13,6 +13,7 @@ STEADY_RANGE = 400  # its aim strays twice as far at this range as at none
 DODGE_S = (0.4, 1.0)
 ARRIVED = 60
 TRIES = 12
+CENTRE = SIZE // 2, SIZE // 2
 
 
 class Bot:
@@ -79,7 +80,7 @@ class Bot:
         return [place for place in places if free(*place) and in_sight(at, place)]
 
     def _somewhere(self, at: Point) -> Point:
-        return max(self._reachable(at, SIZE // 2), key=lambda place: math.dist(at, place), default=(SIZE // 2,) * 2)
+        return max(self._reachable(at, SIZE // 2), key=lambda place: math.dist(at, place), default=CENTRE)
 
     def _cover(self, at: Point, enemy: Point) -> Point | None:
         return next((place for place in self._reachable(at, 250) if in_cover(place, enemy)), None)

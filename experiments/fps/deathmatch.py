@@ -40,7 +40,7 @@ class Deathmatch:
         self.tallies = [Tally() for _ in range(match.players)]
         self.frags: list[tuple[float, int, int]] = []  # when, by whom and of whom
         self._random = random.Random(f"deathmatch {seed}")
-        self._spawn_ms = [math.inf] * match.players
+        self._spawn_ms: list[float] = [math.inf] * match.players
         self._loaded = [0] * match.players  # the first command with which each can fire again
         self._past: deque[Snapshot] = deque(maxlen=match.rewind_limit_ms // match.tick_ms + 2)
 

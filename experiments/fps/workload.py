@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..bots.settings import AS_TEXT, START_WITHIN_S, BotWorkload, means, span
-from ..workload import Outcome, Result, Stage, last_json, wait_finished, wait_listening
+from ..bots.settings import START_WITHIN_S, BotWorkload, means, span
+from ..workload import Outcome, Result, Seconds, Stage, last_json, wait_finished, wait_listening
 from .match import Launch, Match, Rounding
 from .protocol import PORT, SILENCE_S
 
@@ -16,16 +16,16 @@ class Shooter(BotWorkload):
     """A deathmatch. The trial's own outcomes are the means over its players."""
 
     players: Annotated[int, Field(ge=2, le=16)] = 4
-    duration: Annotated[float, span("1s", "1h"), AS_TEXT] = 60.0
-    tick: Annotated[float, span("5ms", "200ms"), AS_TEXT] = 0.05
-    frame: Annotated[float, span("5ms", "100ms"), AS_TEXT] = 0.033
+    duration: Annotated[Seconds, span("1s", "1h")] = 60.0
+    tick: Annotated[Seconds, span("5ms", "200ms")] = 0.05
+    frame: Annotated[Seconds, span("5ms", "100ms")] = 0.033
     snapshot_rate: Annotated[int, Field(ge=1, le=200)] = 20
     rounding: Rounding = "up"
     prediction: bool = True
     interpolation: bool = True
     dead_reckoning: bool = True
     rewind: bool = True
-    rewind_limit: Annotated[float, span("10ms", "10s"), AS_TEXT] = 1.0
+    rewind_limit: Annotated[Seconds, span("10ms", "10s")] = 1.0
 
     def match(self) -> Match:
         spans = {

@@ -34,7 +34,7 @@ def _log() -> str:
 
 def _ping_ms(server: socket.socket, token: int) -> int:
     query = _PROTOCOL.query(token, details=True)
-    server.send(next(query))
+    server.send(next(query) or b"")
     try:
         query.send(server.recv(65536))
     except StopIteration as finished:

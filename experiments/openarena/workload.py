@@ -9,8 +9,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ..bots.settings import AS_TEXT, START_WITHIN_S, span
-from ..workload import Outcome, Result, Stage, TrialFailed, Workload, last_json, wait_finished, wait_listening
+from ..bots.settings import START_WITHIN_S, span
+from ..workload import Outcome, Result, Seconds, Stage, TrialFailed, Workload, last_json, wait_finished, wait_listening
 from .observer import JOIN_WITHIN_S, PLAYER, PORT, SERVER_HOME, SETTLE_S
 
 CLIENT_HOME = "client-home"
@@ -58,7 +58,7 @@ def play_script(seed: int, frame_rate: int) -> list[str]:
 class OpenArena(Workload):
     """The client runs and fires blind among the server's own bots, which cross no link."""
 
-    duration: Annotated[float, span("2s", "1h"), AS_TEXT] = 60.0
+    duration: Annotated[Seconds, span("2s", "1h")] = 60.0
     map: Word = "oa_dm1"
     opponents: Annotated[int, Field(ge=0, le=len(OPPONENTS))] = 3
     opponent_skill: Annotated[int, Field(ge=1, le=5)] = 2

@@ -30,7 +30,7 @@ class Unit:
 
 
 class Seen(NamedTuple):
-    index: int
+    number: int
     kind: Kind
     at: Point
     health: int

@@ -13,7 +13,7 @@ LAST_MOMENT_MS = CAST_MS + 1000  # before a corpse decays: enough to react and c
 
 
 def _bits(units: list[Seen]) -> int:
-    return sum(1 << unit.index for unit in units)
+    return sum(1 << unit.number for unit in units)
 
 
 def _centre(units: tuple[Seen, ...]) -> Point:
@@ -51,12 +51,12 @@ class BattleBot:
         return [Order(RESURRECT, units=_bits([paladin]))] if self._has_cast else []
 
     def _focus(self, view: BattleView, depth: int) -> list[Order]:
-        living = {enemy.index for enemy in view.enemies}
+        living = {enemy.number for enemy in view.enemies}
         self._targets = [target for target in self._targets if target in living]
         orders = []
         while len(self._targets) < min(depth, len(living)):
             target = self._pick(view)
-            army = _bits([unit for unit in view.own if unit.index not in self._away])
+            army = _bits([unit for unit in view.own if unit.number not in self._away])
             orders.append(Order(ATTACK, bool(self._targets), army, target=target))
             self._targets.append(target)
         return orders
@@ -64,30 +64,30 @@ class BattleBot:
     def _pick(self, view: BattleView) -> int:
         """The enemy that is quickest to reach and kill, unless judgement or the hand slips."""
         centre = _centre(view.own)
-        choices = [enemy for enemy in view.enemies if enemy.index not in self._targets]
+        choices = [enemy for enemy in view.enemies if enemy.number not in self._targets]
         if self._temper.chooses_well():
             meant = min(choices, key=lambda enemy: enemy.health + distance(centre, enemy.at))
         else:
             meant = self._temper.random.choice(choices)
         if abs(self._temper.slip(1)) > 1 and len(choices) > 1:
             meant = min((e for e in choices if e is not meant), key=lambda enemy: distance(meant.at, enemy.at))
-        return meant.index
+        return meant.number
 
     def _care(self, view: BattleView) -> list[Order]:
         """Pull each badly hurt unit back, so that its attackers must walk, and send it in again after a while."""
         orders, threat = [], _centre(view.enemies)
         for unit in view.own:
-            if unit.index not in self._pulled_ms and unit.health < WOUNDED * unit.kind.health:
-                self._pulled_ms[unit.index] = view.time_ms
+            if unit.number not in self._pulled_ms and unit.health < WOUNDED * unit.kind.health:
+                self._pulled_ms[unit.number] = view.time_ms
                 if self._temper.chooses_well():
-                    self._away.add(unit.index)
+                    self._away.add(unit.number)
                     away = (
                         unit.at[0] + (unit.at[0] - threat[0]) * RETREAT,
                         unit.at[1] + (unit.at[1] - threat[1]) * RETREAT,
                     )
                     x, y = toward(unit.at, away, RETREAT)
                     orders.append(Order(MOVE, False, _bits([unit]), x, y))
-            elif unit.index in self._away and view.time_ms - self._pulled_ms[unit.index] >= REJOIN_MS:
-                self._away.remove(unit.index)
+            elif unit.number in self._away and view.time_ms - self._pulled_ms[unit.number] >= REJOIN_MS:
+                self._away.remove(unit.number)
                 orders.append(Order(ATTACK, False, _bits([unit]), target=self._targets[0]))
         return orders

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from ..bots.profile import Profile
-from ..bots.settings import AS_TEXT, START_WITHIN_S, BotWorkload, means, span
+from ..bots.settings import START_WITHIN_S, BotWorkload, means, span
 from ..workload import Outcome, Result, Seconds, Stage, last_json, wait_finished, wait_listening
 from . import battle, build, explore
 from .match import Launch, Match
@@ -17,7 +17,7 @@ PROCESSES_PER_CORE = 32
 
 
 class Strategy(BotWorkload):
-    turn: Annotated[float, span("10ms", "1s"), AS_TEXT] = 0.1
+    turn: Annotated[Seconds, span("10ms", "1s")] = 0.1
     sync_limit: Annotated[int, Field(ge=2, le=10_000)] = 50
     timeout: Seconds = 1800.0
 
