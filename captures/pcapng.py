@@ -41,7 +41,6 @@ class Pcapng:
     def __init__(self) -> None:
         self._order = "<"
         self._interfaces: list[_Interface] = []
-        self._earlier_interfaces = 0  # of sections before this one
         self.started = False
 
     def take(self, buffer: np.ndarray, size: int) -> tuple[list[Records], int]:
@@ -72,7 +71,6 @@ class Pcapng:
             major, minor = struct.unpack_from(order + "HH", data, offset + 12)
             if major != 1:
                 raise Damaged(offset, f"a section claims pcapng version {major}.{minor}, and only version 1 exists")
-            self._earlier_interfaces += len(self._interfaces)
             self._interfaces, self.started = [], True
         return end
 
@@ -101,7 +99,7 @@ class Pcapng:
         blocks = gather(buffer, offsets, [(name, self._order + "u4") for name in _PACKET_FIELDS])
         kind = blocks["kind"]
         for offset, length in zip(offsets[kind == _INTERFACE], blocks["length"][kind == _INTERFACE], strict=True):
-            if self._earlier_interfaces + len(self._interfaces) >= MAX_INTERFACES:
+            if len(self._interfaces) >= MAX_INTERFACES:
                 raise Damaged(int(offset), f"it describes more than {MAX_INTERFACES:,} interfaces")
             self._interfaces.append(self._interface(bytes(buffer[offset + 8 : offset + length - 4])))
         is_packet = (kind == _PACKET) | (kind == _OLD_PACKET) | (kind == _SIMPLE_PACKET)
@@ -126,7 +124,6 @@ class Pcapng:
             time_ns[rows] = self._interfaces[number].nanoseconds(stamps[rows])
             link_type[rows] = self._interfaces[number].link_type
         time_ns[simple] = NO_TIME
-        interface += self._earlier_interfaces
         return Records(buffer, offsets + header_bytes, captured, frame, time_ns, link_type, interface)
 
     def _interface(self, body: bytes) -> _Interface:

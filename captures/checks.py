@@ -1,0 +1,83 @@
+"""Signs that a capture does not show what was on the wire."""
+
+import numpy as np
+import pandas as pd
+
+from . import columns as c
+from .columns import Columns, mix
+from .groups import group_order
+from .records import NO_TIME
+from .table import CHUNK
+
+ETHERNET_MTU = 1500
+_ACROSS_INTERFACES_NS = 10**9
+_ON_ONE_INTERFACE_NS = 5 * 10**6
+_OVERLAP = 1 << 16
+
+
+def counted(count: int, noun: str = "packet") -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def capture_warnings(table: Columns) -> list[str]:
+    warnings = []
+    whole = (table["status"] == c.OK) & (table["fragment"] == c.WHOLE)
+    if large := np.count_nonzero(whole & (table["ip_bytes"] > ETHERNET_MTU)):
+        warnings.append(
+            f"{counted(large)} above {ETHERNET_MTU:,} IP bytes (up to {table['ip_bytes'].max():,}): unless the link "
+            "carries jumbo frames, offloading merged them, and sizes, counts and gaps are not the wire's. "
+            "Record with `ethtool -K INTERFACE tso off gso off gro off`"
+        )
+    time_ns = table["time_ns"]
+    if untimed := np.count_nonzero(time_ns == NO_TIME):
+        warnings.append(f"{counted(untimed)} without a time: counted in sizes, but not in gaps or rates")
+        time_ns = time_ns[time_ns != NO_TIME]
+    if len(backwards := np.flatnonzero(time_ns[1:] < time_ns[:-1])):
+        furthest_ms = (time_ns[backwards] - time_ns[backwards + 1]).max() / 1e6
+        warnings.append(
+            f"time runs backwards at {counted(len(backwards))}, by up to {furthest_ms:,.3f} ms; packets were sorted "
+            "by time, which mends merged captures but not a clock that was set back"
+        )
+    if fragments := np.count_nonzero(table["fragment"]):
+        warnings.append(f"{counted(fragments, 'IP fragment')}: each counts as a packet, but gaps are between datagrams")
+    return warnings
+
+
+def seen_twice(table: Columns) -> np.ndarray:
+    """Which packets are second sightings of an earlier one, as when two interfaces were recorded at once."""
+    twice = np.zeros(len(table["status"]), bool)
+    for start in range(0, len(twice), CHUNK):
+        rows = slice(max(0, start - _OVERLAP), start + CHUNK)
+        twice[rows] |= _second_sightings({name: values[rows] for name, values in table.items()})
+    return twice
+
+
+def _second_sightings(table: Columns) -> np.ndarray:
+    ends = mix(table["src"], table["dst"], table["sport"].astype(np.uint32) << 16 | table["dport"])
+    keys = mix(ends, table["digest"])
+    twice = np.zeros(len(keys), bool)
+    ordered = np.sort(keys)
+    if not (ordered[1:] == ordered[:-1]).any():
+        return twice
+    packet, flow = pd.factorize(keys)[0], pd.factorize(ends)[0]
+    order = group_order(packet)
+    again = packet[order[1:]] == packet[order[:-1]]
+    rows, earlier = order[1:][again], order[:-1][again]
+    usable = (table["status"][rows] == c.OK) & (table["time_ns"][rows] != NO_TIME)
+    rows, earlier = rows[usable], earlier[usable]
+    apart_ns = np.abs(table["time_ns"][rows] - table["time_ns"][earlier])
+
+    first = order[np.append(True, ~again)][packet[rows]]
+    elsewhere = (table["interface"][rows] != table["interface"][first]) | (table["ttl"][rows] != table["ttl"][first])
+    twice[rows[elsewhere & (apart_ns <= _ACROSS_INTERFACES_NS)]] = True
+
+    # Nothing says where these were seen. A sender may repeat itself, but then not with the same IP id, where it
+    # uses those, and not exactly twice throughout a flow.
+    rows = rows[apart_ns <= _ON_ONE_INTERFACE_NS]
+    flow_packets = np.bincount(flow)
+    one_id = np.zeros(len(flow_packets), np.uint32)
+    one_id[flow] = table["ip_id"]
+    uses_ids = np.bincount(flow, table["ip_id"] != one_id[flow]) > flow_packets / 4
+    pairs = np.bincount(flow[rows], np.bincount(packet)[packet[rows]] == 2, len(flow_packets))
+    twice[rows[(uses_ids | (pairs >= np.maximum(5, 0.4 * flow_packets)))[flow[rows]]]] = True
+    return twice

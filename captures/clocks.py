@@ -1,0 +1,84 @@
+"""Estimating how two captures' clocks differ, from packets that both saw."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+_QUICKEST = 0.02  # the quantile that stands for the least delay; the very least may be a mismatch
+_WINDOWS = 24
+_SHORTEST_WINDOW_NS = 5 * 10**9
+_FASTEST_DRIFT = 1e-3  # crystals differ by far less, so anything more is the path changing
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """How far the second capture's clock is ahead of the first's."""
+
+    basis: Literal["stated", "estimated", "unknown"]
+    offset_ns: int  # at `origin_ns` on the first clock
+    origin_ns: int = 0
+    drift: float = 0.0
+    uncertainty_ns: float = 0.0  # the most by which an asymmetric path can have moved the estimate
+
+    def ahead_ns(self, first_clock_ns: np.ndarray) -> np.ndarray:
+        return self.offset_ns + np.rint(self.drift * (first_clock_ns - self.origin_ns)).astype(np.int64)
+
+    def on_first_clock(self, second_clock_ns: np.ndarray) -> np.ndarray:
+        roughly = second_clock_ns - self.offset_ns
+        return roughly - np.rint(self.drift / (1 + self.drift) * (roughly - self.origin_ns)).astype(np.int64)
+
+    def describe(self) -> str:
+        if self.basis == "stated":
+            return f"The second capture's clock was stated to be {self.offset_ns / 1e6:,.3f} ms ahead of the first's."
+        if self.basis == "unknown":
+            return (
+                "The captures share traffic in one direction only, so the clock offset cannot be estimated. Delays are "
+                "relative to the quickest packets, which are taken to go from the first capture to the second; "
+                "give --offset if you know it."
+            )
+        drift = f", and gains {self.drift * 1e6:.1f} ppm" if self.drift else ""
+        return (
+            f"The clock offset is estimated, not measured: the second capture's clock is {self.offset_ns / 1e6:,.3f} ms "
+            f"ahead of the first's{drift}. That assumes that the quickest packets take as long each way, so each one-way "
+            f"delay may be off by up to {self.uncertainty_ns / 1e6:,.3f} ms. Their sum and their spread do not depend on it."
+        )
+
+
+def estimate_clocks(one: tuple[np.ndarray, np.ndarray], other: tuple[np.ndarray, np.ndarray]) -> Clocks:
+    """Each argument is one direction: its packets' times on the first clock, sorted, and the second clock's lead."""
+    origin, base = int(min(one[0][0], other[0][0])), int(one[1][0])  # floats cannot hold nanoseconds since 1970
+    out, back = [
+        ((time_ns - origin).astype(float), (lead_ns - base).astype(float)) for time_ns, lead_ns in (one, other)
+    ]
+    if np.median(out[1] - np.interp(out[0], *back)) < 0:
+        out, back = back, out
+    drift = _drift(out, back)
+    late = np.quantile(out[1] - drift * out[0], _QUICKEST)
+    early = np.quantile(back[1] - drift * back[0], 1 - _QUICKEST)
+    return Clocks("estimated", base + round((late + early) / 2), origin, drift, float(max(0, late - early) / 2))
+
+
+def one_way_clocks(lead_ns: np.ndarray) -> Clocks:
+    return Clocks("unknown", int(np.quantile(lead_ns, _QUICKEST, method="lower")))
+
+
+def _drift(out: tuple[np.ndarray, np.ndarray], back: tuple[np.ndarray, np.ndarray]) -> float:
+    """Drift tilts both directions' quickest packets alike. A queue that grows in one direction does not."""
+    from scipy.stats import theilslopes
+
+    first, last = max(out[0][0], back[0][0]), min(out[0][-1], back[0][-1])
+    edges = np.linspace(first, last, int(np.clip((last - first) // _SHORTEST_WINDOW_NS, 0, _WINDOWS)) + 1)
+    slopes = []
+    for (times, leads), share in ((out, _QUICKEST), (back, 1 - _QUICKEST)):
+        windows = [slice(*times.searchsorted(edges[at : at + 2])) for at in range(len(edges) - 1)]
+        points = [(times[rows].mean(), np.quantile(leads[rows], share)) for rows in windows if len(times[rows]) >= 10]
+        if len(points) < 4:
+            return 0.0
+        x, y = np.array(points).T
+        slope, _, low, high = np.array(theilslopes(y, x), float)
+        if low <= 0 <= high:
+            return 0.0
+        slopes.append(float(slope))
+    drift = sum(slopes) / 2
+    return drift if abs(slopes[0] - slopes[1]) < abs(drift) < _FASTEST_DRIFT else 0.0

@@ -1,0 +1,168 @@
+"""One-way delay, loss and reordering between two captures of the same traffic."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .checks import ETHERNET_MTU, counted
+from .clocks import Clocks, estimate_clocks, one_way_clocks
+from .errors import CaptureError
+from .matching import match_packets
+from .reader import DIGEST_BYTES, read_capture
+from .records import NO_TIME
+from .source import STDIN, as_file, source_name
+
+_HOSTS = ["src", "dst"]
+_ENDS = ["src", "sport", "dst", "dport"]
+_FLOW = [*_ENDS, "protocol"]
+
+
+@dataclass(frozen=True)
+class Delays:
+    clocks: Clocks
+    directions: pd.DataFrame  # one row for each sender and receiver, busiest first
+    packets: pd.DataFrame  # src, dst, time_s, delay_ms and ambiguous, for the first copy of each packet that arrived
+    warnings: list[str]
+
+
+def delay_between(first: str | Path, second: str | Path, offset_ns: int | None = None, **reading: Any) -> Delays:
+    """Read and compare two captures. `offset_ns` is how far the second's clock is ahead, if that is known."""
+    if str(first) == str(second) == STDIN:
+        raise CaptureError("only one of the two captures can come from standard input")
+    with as_file(first) as one, as_file(second) as other:
+        tables = [read_capture(path, **reading) for path in (one, other)]
+        snaps = {table.attrs["snapped_at"] for table in tables}
+        reach = min((snap for snap in snaps if snap is not None), default=DIGEST_BYTES)
+        if reach < DIGEST_BYTES:  # compare only the bytes that both captures have
+            tables = [read_capture(path, digest_bytes=reach, **reading) for path in (one, other)]
+    names = (source_name(first), source_name(second))
+    delays = compare_captures(tables[0], tables[1], offset_ns, names)
+    delays.warnings[:0] = [f"{name}: {w}" for name, t in zip(names, tables, strict=True) for w in t.attrs["warnings"]]
+    return delays
+
+
+def compare_captures(
+    first: pd.DataFrame,
+    second: pd.DataFrame,
+    offset_ns: int | None = None,
+    names: tuple[str, str] = ("the first capture", "the second"),
+) -> Delays:
+    """As `delay_between`, for tables from `read_capture`. Addresses are named as the first capture sees them."""
+    totals, warnings = (len(first), len(second)), []
+    addresses = pd.CategoricalDtype(first["src"].cat.categories.union(second["src"].cat.categories))
+    first, second = (_usable(table, addresses) for table in (first, second))
+    spans = [(table["time_ns"].min(), table["time_ns"].max()) for table in (first, second)]
+    second, translated = _undo_translation(first, second)
+    if translated:
+        warnings.append(f"{counted(translated, 'flow')} matched across a change of address or port, as by a NAT")
+    first, second = first.loc[_among(first, second, _FLOW)], second.loc[_among(second, first, _FLOW)]
+
+    rough = match_packets(first, second, same_clock=False)
+    sure = rough.first_copy & ~rough.ambiguous
+    sure = sure if sure.any() else rough.first_copy
+    if not sure.any():
+        raise CaptureError(f"{names[0]} and {names[1]} have no packet in common, so they are not of the same traffic")
+    seen = first.iloc[rough.sent_row[sure]][[*_HOSTS, "time_ns"]].assign(lead_ns=rough.delay_ns[sure])
+    seen = seen.sort_values("time_ns")
+    clocks = _clocks(seen) if offset_ns is None else Clocks("stated", offset_ns)
+    outward = _outward_hosts(seen.assign(lead_ns=seen["lead_ns"] - clocks.ahead_ns(seen["time_ns"].to_numpy())))
+    second = second.assign(time_ns=clocks.on_first_clock(second["time_ns"].to_numpy()))
+    spans[1] = tuple(clocks.on_first_clock(np.array(spans[1])))
+
+    first_sends, second_receives = _among(first, outward, _HOSTS), _among(second, outward, _HOSTS)
+    legs = [
+        _leg(first.loc[first_sends], second.loc[second_receives], spans[1], spans[0], "first"),
+        _leg(second.loc[~second_receives], first.loc[~first_sends], spans[0], spans[1], "second"),
+    ]
+    directions, packets = (pd.concat(parts, ignore_index=True) for parts in zip(*legs, strict=True))
+    directions = directions.sort_values("sent", ascending=False, kind="stable", ignore_index=True)
+    packets.insert(2, "time_s", (packets.pop("sent_ns") - spans[0][0]) / 1e9)
+
+    for name, total, table in zip(names, totals, (first, second), strict=True):
+        if total > len(table):
+            warnings.append(f"{name}: {counted(total - len(table))} left out, as in no flow that both captures have")
+        if (table["ip_bytes"] > ETHERNET_MTU).any():
+            warnings.append(
+                f"{name} has packets above {ETHERNET_MTU:,} IP bytes; offloaded ones match nothing and look lost"
+            )
+    if unsure := int(packets["ambiguous"].sum()):
+        warnings.append(f"{counted(unsure)} could not be told from identical ones; their delays are best guesses")
+    if clocks.basis == "stated" and (directions["delay_median_ms"] < 0).any():
+        warnings.append("packets arrive before they leave, so the stated clock offset is wrong")
+    return Delays(clocks, directions, packets, warnings)
+
+
+def _usable(table: pd.DataFrame, addresses: pd.CategoricalDtype) -> pd.DataFrame:
+    table = table.loc[(table["status"] == "ok") & (table["time_ns"] != NO_TIME)].reset_index(drop=True)
+    return table.assign(**{name: table[name].cat.set_categories(addresses.categories) for name in _HOSTS})
+
+
+def _among(table: pd.DataFrame, others: pd.DataFrame, names: list[str]) -> np.ndarray:
+    known = others[names].drop_duplicates().assign(known=True)
+    return table[names].merge(known, how="left", on=names)["known"].notna().to_numpy()
+
+
+def _undo_translation(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Give each flow that only the second capture has the addresses and ports of the flow with the same packets."""
+    strangers = [a.loc[~_among(a, b, _FLOW), [*_FLOW, "digest"]] for a, b in ((second, first), (first, second))]
+    ours, theirs = (table.drop_duplicates("digest", keep=False) for table in strangers)
+    pairs = ours.merge(theirs, on=["digest", "protocol"], suffixes=("", "_first")).drop(columns="digest")
+    votes = pairs.groupby(list(pairs.columns), observed=True).size().reset_index(name="votes")
+    votes = votes.loc[votes["votes"] >= 3].sort_values("votes", ascending=False).drop_duplicates(_FLOW)
+    renamed = second[_FLOW].merge(votes, how="left", on=_FLOW)
+    changed = {name: renamed[f"{name}_first"].fillna(second[name]).astype(second[name].dtype) for name in _ENDS}
+    return second.assign(**changed), len(votes)
+
+
+def _clocks(seen: pd.DataFrame) -> Clocks:
+    """From the two hosts that exchange the most packets both ways."""
+    counts = seen.groupby(_HOSTS, observed=True).size().to_dict()
+    (src, dst), _ = max(counts.items(), key=lambda item: (min(item[1], counts.get(item[0][::-1], 0)), item[1]))
+    there, back = (seen.loc[(seen["src"] == a) & (seen["dst"] == b)] for a, b in ((src, dst), (dst, src)))
+    if back.empty or src == dst:
+        return one_way_clocks(there["lead_ns"].to_numpy())
+    return estimate_clocks(*[(way["time_ns"].to_numpy(), way["lead_ns"].to_numpy()) for way in (there, back)])
+
+
+def _outward_hosts(seen: pd.DataFrame) -> pd.DataFrame:
+    """The senders and receivers whose packets pass the first capture before the second."""
+    lead = seen.groupby(_HOSTS, observed=True)["lead_ns"].median().reset_index()
+    both = lead.merge(lead.rename(columns={"src": "dst", "dst": "src", "lead_ns": "back_ns"}), how="left", on=_HOSTS)
+    return both.loc[both["lead_ns"] >= both["back_ns"].fillna(0)]
+
+
+def _leg(
+    sent: pd.DataFrame, received: pd.DataFrame, receiving: tuple[Any, ...], sending: tuple[Any, ...], sender: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The summary and the packets of everything that goes one way. The spans say when each capture was running."""
+    received = received.sort_values("time_ns", kind="stable")
+    matches = match_packets(sent, received, same_clock=False)
+    arrived = matches.first_copy
+    packets = received.loc[arrived, _HOSTS].assign(
+        sent_ns=sent["time_ns"].to_numpy()[matches.sent_row[arrived]],
+        delay_ms=matches.delay_ns[arrived] / 1e6,
+        ambiguous=matches.ambiguous[arrived],
+    )
+    least, most = (matches.delay_ns[arrived].min(), matches.delay_ns[arrived].max()) if arrived.any() else (0, 0)
+    # A packet is lost, or unexplained, only if the other capture was running when it should have seen it.
+    lost = matches.lost & sent["time_ns"].between(receiving[0] - least, receiving[1] - most).to_numpy()
+    stray = (matches.sent_row < 0) & received["time_ns"].between(sending[0] + most, sending[1] + least).to_numpy()
+    late = packets["sent_ns"] < packets.groupby(_HOSTS, observed=True)["sent_ns"].cummax()
+
+    def totals(table: pd.DataFrame, **columns: Any) -> pd.DataFrame:
+        return table[_HOSTS].assign(**columns).groupby(_HOSTS, observed=True).sum()
+
+    summary = totals(packets, matched=1, reordered=late, ambiguous=packets["ambiguous"])
+    summary = summary.join(totals(sent, lost=lost)).join(
+        totals(received, duplicated=matches.duplicate, unmatched=stray)
+    )
+    summary.insert(0, "sent", summary["matched"] + summary["lost"])
+    summary.insert(0, "passes_first", sender)
+    summary["loss"] = summary["lost"] / summary["sent"]
+    delay = packets.groupby(_HOSTS, observed=True)["delay_ms"]
+    spread = {"mean": delay.mean(), "sd": delay.std(), "min": delay.min(), "median": delay.median()}
+    spread |= {"p95": delay.quantile(0.95), "max": delay.max()}
+    return summary.assign(**{f"delay_{name}_ms": values for name, values in spread.items()}).reset_index(), packets

@@ -1,0 +1,170 @@
+"""The statistics of each flow: rates, sizes, gaps, active periods and the tick."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .columns import Columns
+from .flows import BARE_ACK, CONTINUATION, EMPTY, OUT_OF_ORDER, RESENT, Flows
+from .groups import Groups, ratio
+from .records import NO_TIME
+from .ticks import find_ticks
+
+_CHUNK = 1 << 18  # packets worked on at a time, unless one flow has more
+_SMALLEST_BAND = 0.01  # of a flow's packets
+_SKIRT = 0.02  # of the count of the commonest size nearby
+
+
+@dataclass(frozen=True)
+class Details:
+    """`table` is indexed by flow. The others have a column `flow`, and are sorted by it."""
+
+    table: pd.DataFrame
+    bands: pd.DataFrame  # low_payload_bytes, high_payload_bytes, share
+    multiples: pd.DataFrame  # ticks, share
+
+
+def size_counts(flows: Flows) -> pd.DataFrame:
+    """How many packets of each flow have each payload size."""
+    parts = []
+    for numbers, groups, packets in _chunks(flows, np.arange(len(flows.table)), ["payload_bytes"]):
+        owner, size, count = _tally(groups, packets["payload_bytes"])
+        parts.append(pd.DataFrame({"flow": numbers[owner], "payload_bytes": size, "packets": count}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def describe_flows(flows: Flows, wanted: np.ndarray, sizes: pd.DataFrame, idle_ns: int) -> Details:
+    """Details of the flows numbered `wanted`. A gap longer than `idle_ns` ends an active period."""
+    tables, multiples = [], []
+    for numbers, groups, packets in _chunks(flows, wanted, list(flows.packets)):
+        marks, time_ns = packets["marks"], packets["time_ns"]
+        ordered = groups.sorted(packets["payload_bytes"])
+        table = _summary("payload", "bytes", groups, ordered, 1)
+        del ordered
+        table["bare_acks"] = groups.sum(marks & BARE_ACK != 0)
+        table["retransmissions"] = groups.sum(marks & RESENT != 0)
+        table["out_of_order"] = groups.sum(marks & OUT_OF_ORDER != 0)
+
+        timed = time_ns != NO_TIME
+        table |= _rates(*_keep(groups, timed, packets))
+        table |= _gap_summary("gap", *_times(groups, time_ns, timed & (marks & CONTINUATION == 0)))
+        data = timed & (marks & (CONTINUATION | BARE_ACK) == 0)
+        table |= _gap_summary("data_gap", *_times(groups, time_ns, data))
+        table |= _activity(*_times(groups, time_ns, data), packets["payload_bytes"][data], idle_ns)
+
+        tick_ns, share, on_tick, ticks = find_ticks(*_times(groups, time_ns, data & (marks & (EMPTY | RESENT) == 0)))
+        table |= {"tick_ms": tick_ns / 1e6, "tick_share": share}
+        owner, ticks, count = _tally(on_tick, ticks)
+        of_all_gaps = count / on_tick.counts[owner] * share[owner]
+        multiples.append(pd.DataFrame({"flow": numbers[owner], "ticks": ticks, "share": of_all_gaps}))
+        tables.append(pd.DataFrame(table, index=pd.Index(numbers, name="flow")))
+    whole = pd.concat(tables).assign(**{name: values[wanted] for name, values in _round_trips(flows).items()})
+    return Details(whole, _bands(sizes.loc[sizes["flow"].isin(wanted)]), pd.concat(multiples, ignore_index=True))
+
+
+def _chunks(flows: Flows, wanted: np.ndarray, names: list[str]) -> Iterator[tuple[np.ndarray, Groups, Columns]]:
+    """The wanted flows, a few at a time; always at least once, so that empty tables have their columns."""
+    every = flows.groups
+    counts = every.counts[wanted]
+    large = np.flatnonzero(counts >= _CHUNK)
+    cuts = np.concatenate([np.flatnonzero(np.diff(counts.cumsum() // _CHUNK)) + 1, large, large + 1])
+    for numbers in np.split(wanted, np.unique(cuts[(cuts > 0) & (cuts < len(wanted))])):
+        groups = Groups(every.counts[numbers])
+        if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:
+            rows = slice(every.starts[numbers[0]], every.starts[numbers[0]] + groups.counts.sum())
+        else:
+            rows = groups.spread(every.starts[numbers]) + groups.ranks()
+        yield numbers, groups, {name: flows.packets[name][rows] for name in names}
+
+
+def _keep(groups: Groups, kept: np.ndarray, packets: Columns) -> tuple[Groups, Columns]:
+    if kept.all():
+        return groups, packets
+    return groups.where(kept), {name: values[kept] for name, values in packets.items()}
+
+
+def _times(groups: Groups, time_ns: np.ndarray, kept: np.ndarray) -> tuple[Groups, np.ndarray]:
+    return (groups, time_ns) if kept.all() else (groups.where(kept), time_ns[kept])
+
+
+def _tally(groups: Groups, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The group, the value and the count of each distinct value in each group."""
+    ordered, new = groups.sorted(values), groups.firsts()
+    new[1:] |= ordered[1:] != ordered[:-1]
+    starts = np.flatnonzero(new)
+    return groups.owners()[starts], ordered[starts], np.diff(starts, append=len(ordered))
+
+
+def _summary(name: str, unit: str, groups: Groups, ordered: np.ndarray, scale: float) -> Columns:
+    shares = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
+    values = {"mean": groups.mean(ordered), "sd": groups.sd(ordered)}
+    values |= {key: groups.quantile(ordered, share) for key, share in shares.items()}
+    return {f"{name}_{key}_{unit}": value / scale for key, value in values.items()}
+
+
+def _gap_summary(name: str, groups: Groups, time_ns: np.ndarray) -> Columns:
+    groups, gaps = groups.gaps(time_ns)
+    gaps = groups.sorted(gaps)
+    return _summary(name, "ms", groups, gaps, 1e6)
+
+
+def _rates(groups: Groups, packets: Columns) -> Columns:
+    """n packets span n - 1 gaps, so the packet rate is one over the mean gap, however few they are."""
+    time_ns = packets["time_ns"]
+    duration_s = (groups.reduce(np.maximum, time_ns) - groups.reduce(np.minimum, time_ns)) / 1e9
+    per_s = ratio(groups.counts - 1, duration_s)
+    layers = {f"{layer}_bit_per_s": 8 * per_s * groups.mean(packets[f"{layer}_bytes"]) for layer in ("payload", "ip")}
+    return {"packets_per_s": per_s} | layers
+
+
+def _activity(groups: Groups, time_ns: np.ndarray, payload_bytes: np.ndarray, idle_ns: int) -> Columns:
+    closing_bytes = payload_bytes[~groups.firsts()]
+    groups, gaps = groups.gaps(time_ns)
+    active = gaps <= idle_ns
+    begins = active & (groups.firsts() | ~np.append(False, active)[:-1])
+    total_ns, active_groups = groups.sum(gaps), groups.where(active)
+    gaps = gaps[active]
+    gaps = active_groups.sorted(gaps)
+    active_ns = active_groups.sum(gaps)
+    return {
+        "active_periods": groups.sum(begins),
+        "active_s": active_ns / 1e9,
+        "idle_s": (total_ns - active_ns) / 1e9,
+        "active_packets_per_s": ratio(active_groups.counts, active_ns / 1e9),
+        "active_payload_bit_per_s": ratio(8 * active_groups.sum(closing_bytes[active]), active_ns / 1e9),
+    } | _summary("active_gap", "ms", active_groups, gaps, 1e6)
+
+
+def _round_trips(flows: Flows) -> Columns:
+    trips, connection = flows.round_trips, flows.table["connection"].to_numpy()
+    groups = Groups(np.bincount(trips.flow, minlength=len(connection)))
+    ordered = groups.sorted(trips.rtt_ns)
+    handshake_ms = np.full(len(connection), np.nan)
+    handshake_ms[connection[trips.handshake_flow]] = trips.handshake_ns / 1e6
+    shares = {"min": 0, "median": 0.5, "p95": 0.95}
+    quantiles = {f"ack_rtt_{key}_ms": groups.quantile(ordered, share) / 1e6 for key, share in shares.items()}
+    return {"handshake_rtt_ms": handshake_ms[connection], "ack_rtt_samples": groups.counts} | quantiles
+
+
+def _bands(sizes: pd.DataFrame) -> pd.DataFrame:
+    """Runs of sizes that are common. The skirts of a peak are not part of its band, but may be one of their own."""
+    sizes = sizes.assign(share=sizes["packets"] / sizes.groupby("flow")["packets"].transform("sum"))
+    runs, packets = _runs(sizes), sizes["packets"].to_numpy()
+    in_peak = packets >= _SKIRT * runs.spread(runs.reduce(np.maximum, packets))
+    bands = []
+    for part, least_share in ((sizes.loc[in_peak], _SMALLEST_BAND), (sizes.loc[~in_peak], 5 * _SMALLEST_BAND)):
+        runs, size = _runs(part), part["payload_bytes"].to_numpy()
+        columns = {"flow": part["flow"].to_numpy()[runs.starts], "low_payload_bytes": size[runs.starts]}
+        columns |= {"high_payload_bytes": runs.reduce(np.maximum, size), "share": runs.sum(part["share"].to_numpy())}
+        bands.append(pd.DataFrame(columns).loc[columns["share"] >= least_share])
+    return pd.concat(bands).sort_values(["flow", "low_payload_bytes"], ignore_index=True)
+
+
+def _runs(sizes: pd.DataFrame) -> Groups:
+    """Sizes of one flow with no hole between them that is wider than 1 byte or 3%."""
+    flow, size = sizes["flow"].to_numpy(), sizes["payload_bytes"].to_numpy()
+    begins = (np.diff(flow, prepend=-1) != 0) | (np.diff(size, prepend=0) > np.maximum(2, 0.03 * size))
+    begins[1:] |= size[:-1] == 0  # empty packets are a kind of their own
+    return Groups(np.diff(np.flatnonzero(begins), append=len(size)))

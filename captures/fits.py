@@ -1,0 +1,90 @@
+"""Fitting the usual distributions to sizes or gaps, by maximum likelihood.
+
+scipy.stats takes longer to import than a million packets take to read, so the estimates are written out here.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+FEWEST_VALUES = 30
+_MOST_POINTS = 4096
+_GOOD_KS = 0.05
+
+Curve = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Fit:
+    distribution: str
+    parameters: dict[str, float]  # in the unit of the values; shapes and logarithms have none
+    ks: float  # Kolmogorov and Smirnov's distance: the most by which the fitted and observed shares differ
+    close: bool  # that distance is within 0.05, or within what a sample of this size shows by chance
+
+
+def fit_distributions(values: np.ndarray, *, whole_numbers: bool = False) -> list[Fit]:
+    """Every distribution that can describe `values`, best first. Of very many, evenly spaced quantiles are used."""
+    if len(values) < FEWEST_VALUES:
+        return []
+    ordered = np.sort(values)
+    if len(ordered) > _MOST_POINTS:
+        ordered = ordered[((np.arange(_MOST_POINTS) + 0.5) * len(ordered) / _MOST_POINTS).astype(int)]
+    ordered = ordered.astype(float)
+    if ordered[-1] - ordered[0] <= 1e-6 * ordered[-1]:
+        return [Fit("constant", {"value": float(ordered[0])}, 0.0, True)]
+    distinct, counts = np.unique(ordered, return_counts=True)
+    up_to = counts.cumsum() / len(ordered)
+    half = 0.5 * whole_numbers  # a size of 9 stands for everything from 8.5 to 9.5
+    limit = max(_GOOD_KS, 0.9 / np.sqrt(len(values)))
+    fits = []
+    with np.errstate(all="ignore"):
+        for name, parameters, cdf in _estimates(ordered):
+            misses = [cdf(distinct + half) - up_to, cdf(distinct - half) - (up_to - counts / len(ordered))]
+            if np.isfinite(ks := float(np.abs(misses).max())):
+                fits.append(Fit(name, {key: float(value) for key, value in parameters.items()}, ks, bool(ks <= limit)))
+    # A second parameter always helps a little, so it has to earn its place.
+    return sorted(fits, key=lambda fit: fit.ks + len(fit.parameters) * 0.4 / np.sqrt(len(ordered)))
+
+
+def _estimates(x: np.ndarray) -> Iterator[tuple[str, dict[str, float], Curve]]:
+    mean, sd = float(x.mean()), float(x.std())
+    yield "normal", {"mean": mean, "sd": sd}, lambda v: special.ndtr((v - mean) / sd)
+    yield "exponential", {"mean": mean}, lambda v: -np.expm1(-np.maximum(v, 0) / mean)
+    low, high = float(x[0]), float(x[-1])
+    yield "uniform", {"low": low, "high": high}, lambda v: np.clip((v - low) / (high - low), 0, 1)
+    place, width = _extreme_value(x)
+    yield "extreme value", {"location": place, "scale": width}, lambda v: np.exp(-np.exp((place - v) / width))
+    if low <= 0:
+        return
+    logs = np.log(x)
+    centre, spread = float(logs.mean()), float(logs.std())
+    yield "lognormal", {"log_mean": centre, "log_sd": spread}, lambda v: special.ndtr((np.log(v) - centre) / spread)
+    shape = _gamma_shape(np.log(mean) - centre)
+    yield "gamma", {"shape": shape, "scale": mean / shape}, lambda v: special.gammainc(shape, v * shape / mean)
+    minus_log_scale, inverse = _extreme_value(-logs)  # minus the logarithm of a Weibull variable is an extreme value
+    scale = float(np.exp(-minus_log_scale))
+    yield "weibull", {"shape": 1 / inverse, "scale": scale}, lambda v: -np.expm1(-((v / scale) ** (1 / inverse)))
+
+
+def _extreme_value(x: np.ndarray) -> tuple[float, float]:
+    """Gumbel's location and scale, by Newton's method."""
+    above, scale = x - x.min(), float(x.std()) * 0.78
+    for _ in range(50):
+        weights = np.exp(-above / scale)
+        weights /= weights.sum()
+        centre = (weights * above).sum()
+        step = (scale - above.mean() + centre) / (1 + (weights * (above - centre) ** 2).sum() / scale**2)
+        scale = max(scale - step, scale / 4)
+        if abs(step) < 1e-7 * scale:
+            break
+    return float(x.min() - scale * np.log(np.exp(-above / scale).mean())), float(scale)
+
+
+def _gamma_shape(log_of_mean_less_mean_log: float) -> float:
+    s = log_of_mean_less_mean_log
+    shape = (3 - s + np.sqrt((s - 3) ** 2 + 24 * s)) / (12 * s)
+    for _ in range(4 if shape < 1e4 else 0):
+        shape -= (np.log(shape) - special.digamma(shape) - s) / (1 / shape - special.polygamma(1, shape))
+    return float(shape)

@@ -1,0 +1,104 @@
+"""Statistics of many groups at once, where each group is a run of neighbouring values in one array."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Groups:
+    counts: np.ndarray
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.counts) - self.counts
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        return self.counts > 0
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """One value a group, repeated for each of its members."""
+        if len(self) == 1:
+            return np.broadcast_to(values[0], int(self.counts[0]))
+        return np.repeat(values, self.counts)
+
+    def owners(self) -> np.ndarray:
+        return self.spread(np.arange(len(self)))
+
+    def ranks(self) -> np.ndarray:
+        return np.arange(self.counts.sum()) - self.spread(self.starts)
+
+    def firsts(self) -> np.ndarray:
+        """Which members begin a group."""
+        first = np.zeros(self.counts.sum(), bool)
+        first[self.starts[self.filled]] = True
+        return first
+
+    def reduce(self, operation: np.ufunc, values: np.ndarray, empty: float = 0) -> np.ndarray:
+        dtype = np.float64 if values.dtype.kind == "f" else np.int64
+        result = np.full(len(self), empty, dtype)
+        if len(self) == 1 and len(values):  # reduceat would first copy the values to the wider type
+            result[0] = operation.reduce(values, dtype=dtype)
+        elif len(values):
+            result[self.filled] = operation.reduceat(values, self.starts[self.filled], dtype=dtype)
+        return result
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        return self.reduce(np.add, values)
+
+    def where(self, kept: np.ndarray) -> "Groups":
+        """The groups of `values[kept]`."""
+        return Groups(self.sum(kept))
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return ratio(self.sum(values), self.counts)
+
+    def sd(self, values: np.ndarray) -> np.ndarray:
+        """The sample standard deviation, which divides by n - 1."""
+        squares = values - self.spread(self.mean(values))
+        squares *= squares
+        return np.sqrt(ratio(self.sum(squares), self.counts - 1))
+
+    def sorted(self, values: np.ndarray) -> np.ndarray:
+        """Whole numbers, none negative, sorted within each group."""
+        if len(self) == 1 or not len(values):
+            return np.sort(values)
+        bits = int(values.max()).bit_length()
+        if bits + len(self).bit_length() > 63:
+            return values[np.lexsort((values, self.owners()))]
+        keys = self.owners() << bits | values
+        keys.sort()
+        keys &= (1 << bits) - 1
+        return keys
+
+    def quantile(self, ordered: np.ndarray, share: float) -> np.ndarray:
+        """From values that are sorted within each group, interpolating as numpy does."""
+        result = np.full(len(self), np.nan)
+        place, starts = (self.counts[self.filled] - 1) * share, self.starts[self.filled]
+        below, above = ordered[starts + np.floor(place).astype(int)], ordered[starts + np.ceil(place).astype(int)]
+        result[self.filled] = below + (above - below) * (place % 1)
+        return result
+
+    def gaps(self, time_ns: np.ndarray) -> tuple["Groups", np.ndarray]:
+        """The differences between neighbours within each group."""
+        gaps = np.diff(time_ns)
+        return Groups(np.maximum(self.counts - 1, 0)), gaps if len(self) == 1 else gaps[~self.firsts()[1:]]
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """NaN wherever `bottom` is not positive."""
+    return np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0)
+
+
+def group_order(codes: np.ndarray) -> np.ndarray:
+    """A stable argsort of small codes, by way of numpy's much quicker plain sort."""
+    keys = codes.astype(np.int64)
+    keys <<= 32
+    keys |= np.arange(len(keys), dtype=np.uint32)
+    keys.sort()
+    return keys.astype(np.uint32)

@@ -1,0 +1,137 @@
+"""Discovery probes apart from play, in a game server's capture."""
+
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
+
+from .characterise import Traffic
+from .errors import CaptureError
+from .groups import Groups
+from .records import NO_TIME
+
+PLAY_PACKETS, PLAY_WITHIN_S = 20, 10  # a session is play if that many packets ever go one way that quickly
+SESSION_SILENCE_S = 60
+PROBE_SILENCE_S = 2  # longer than a prober's retries, shorter than a monitor's polling
+FEWEST_GAPS = 20
+LEVEL = 0.05
+DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_S = 10**9
+_SLOT_NS = 900 * _S  # every time zone's offset is a whole number of quarter hours
+
+
+@dataclass(frozen=True)
+class Probes:
+    server: str
+    port: int
+    timezone: str
+    other_packets: int  # in flows of other servers or ports, or without a time
+    shares: pd.DataFrame  # a row for probes and one for play; here a flow is one exchange or session, both ways
+    hours: pd.DataFrame  # the test of exponential gaps in each hour that has enough probes
+    week: pd.DataFrame  # the rate in each hour of the week that was observed
+    relative_gaps: np.ndarray  # the gaps of the tested hours, each divided by its hour's mean
+
+    def verdict(self) -> str:
+        tested, rejected = len(self.hours), int((~self.hours["exponential"]).sum())
+        if not tested:
+            return f"No hour has more than {FEWEST_GAPS} probes, so their gaps were not tested."
+        return (
+            f"Exponential gaps between probes were rejected in {rejected:,} of {tested:,} hours (Lilliefors's test at "
+            f"the {LEVEL:.0%} level, which by chance would reject {tested * LEVEL:.1f})."
+        )
+
+
+def time_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise CaptureError(f"{name!r} is not a time zone, such as UTC or Australia/Melbourne") from None
+
+
+def separate_probes(traffic: Traffic, timezone: str = "UTC") -> Probes:
+    """Classify the traffic of the server and port that have the most connections, by its timing alone."""
+    zone, flows = time_zone(timezone), traffic.split.table
+    if flows.empty:
+        raise CaptureError(f"{traffic.name} has no TCP or UDP packets, so it holds no probes")
+    up = (flows["direction"] == "up").to_numpy()
+    address = np.where(up, flows["dst"].cat.codes, flows["src"].cat.codes).astype(np.int64)
+    server = address << 16 | np.where(up, flows["dport"], flows["sport"])
+    chosen = int(pd.Series(server[~flows["connection"].duplicated()]).value_counts().index[0])
+
+    groups, packets = traffic.split.groups, traffic.split.packets
+    kept = groups.spread(server == chosen) & (packets["time_ns"] != NO_TIME)
+    groups = groups.where(kept)
+    time_ns, flow, reach = packets["time_ns"][kept], groups.owners(), PLAY_PACKETS - 1
+    busy = np.zeros(len(flow), bool)
+    busy[reach:] = (flow[reach:] == flow[:-reach]) & (time_ns[reach:] - time_ns[:-reach] <= PLAY_WITHIN_S * _S)
+
+    connection = flows["connection"].to_numpy()[flow]
+    order = np.lexsort((time_ns, connection))
+    time_ns, new_connection = time_ns[order], np.diff(connection[order], prepend=-1) != 0
+    silence_ns = np.diff(time_ns, prepend=time_ns[:1])
+    new_session = new_connection | (silence_ns > SESSION_SILENCE_S * _S)
+    sessions = Groups(np.diff(np.flatnonzero(new_session), append=len(order)))
+    is_play = sessions.spread(sessions.sum(busy[order]) > 0)
+    begins = new_session | (~is_play & (silence_ns > PROBE_SILENCE_S * _S))
+
+    amounts = {"flows": begins, "packets": np.ones(len(order), bool)}
+    amounts |= {name: packets[name][kept][order] for name in ("ip_bytes", "payload_bytes")}
+    shares = pd.DataFrame({"kind": ["probe", "play"]})
+    for name, amount in amounts.items():
+        shares[name] = [int(amount[~is_play].sum()), int(amount[is_play].sum())]
+        shares[f"share_of_{name}"] = shares[name] / max(1, int(amount.sum()))
+
+    probe_ns = np.sort(time_ns[begins & ~is_play])
+    hours, relative_gaps = _test_hours(probe_ns, zone)
+    name, others = str(flows["src"].cat.categories[chosen >> 16]), len(kept) - len(order)
+    week = _week(probe_ns, traffic.spans_ns, zone)
+    return Probes(name, chosen & 0xFFFF, timezone, others, shares, hours, week, relative_gaps)
+
+
+def _local(time_ns: np.ndarray, zone: ZoneInfo) -> pd.DataFrame:
+    """Each moment's hour of the week, from Monday's first, and the moment at which that hour began."""
+    clock = pd.to_datetime(time_ns, unit="ns", utc=True).tz_convert(zone).tz_localize(None).to_numpy("datetime64[ns]")
+    hour, into_hour = np.divmod(clock.astype(np.int64), 3600 * _S)
+    return pd.DataFrame(
+        {"hour_of_week": (hour + 3 * 24) % 168, "began_ns": time_ns - into_hour}
+    )  # 1970 began on a Thursday
+
+
+def _test_hours(probe_ns: np.ndarray, zone: ZoneInfo) -> tuple[pd.DataFrame, np.ndarray]:
+    from statsmodels.stats.diagnostic import lilliefors
+
+    began, firsts = np.unique(_local(probe_ns, zone)["began_ns"].to_numpy(), return_index=True)
+    rows, relative = [], [np.empty(0)]
+    for began_ns, times in zip(began, np.split(probe_ns, firsts[1:]), strict=False):
+        gaps_s = np.diff(times) / _S
+        if len(gaps_s) >= FEWEST_GAPS and gaps_s.any():
+            distance, p = (float(value) for value in lilliefors(gaps_s, dist="exp"))
+            hour = pd.Timestamp(began_ns, tz=zone).isoformat()
+            rows.append((hour, len(times), gaps_s.mean(), gaps_s.std(ddof=1) / gaps_s.mean(), distance, p, p >= LEVEL))
+            relative.append(gaps_s / gaps_s.mean())
+    names = pd.Index(["hour", "probes", "gap_mean_s", "gap_sd_over_mean", "ks", "p", "exponential"])
+    return pd.DataFrame(rows, columns=names).astype({"exponential": bool}), np.concatenate(relative)
+
+
+def _week(probe_ns: np.ndarray, spans_ns: list[tuple[int, int]], zone: ZoneInfo) -> pd.DataFrame:
+    """Rates are over the time that was observed, so a part of an hour, or an hour seen twice, counts as such."""
+    observed_s, covered_to = np.zeros(168), 0
+    for first, last in sorted(spans_ns):
+        first = max(first, covered_to)
+        if last > first:
+            slots = np.arange(first // _SLOT_NS, last // _SLOT_NS + 1) * _SLOT_NS
+            seconds = (np.minimum(slots + _SLOT_NS, last) - np.maximum(slots, first)) / _S
+            observed_s += np.bincount(_local(slots, zone)["hour_of_week"], seconds, 168)
+            covered_to = last
+    probes, hours = np.bincount(_local(probe_ns, zone)["hour_of_week"], minlength=168), np.flatnonzero(observed_s)
+    return pd.DataFrame(
+        {
+            "hour_of_week": hours,
+            "day": np.array(DAYS)[hours // 24],
+            "hour": hours % 24,
+            "observed_s": observed_s[hours],
+            "probes": probes[hours],
+            "probes_per_hour": probes[hours] / observed_s[hours] * 3600,
+        }
+    )

@@ -1,0 +1,80 @@
+"""Writing a schedule as a synthetic capture, between two addresses that are reserved for documentation."""
+
+import heapq
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import count, repeat
+from typing import BinaryIO
+
+from scapy.layers.inet import IP, TCP, UDP, fragment
+from scapy.layers.l2 import Ether
+from scapy.utils import checksum
+
+from .checks import ETHERNET_MTU
+from .columns import ACK, PSH, SYN
+from .links import ETHERNET
+from .pcap import write_pcap
+from .schedule import Schedule
+
+CLIENT, SERVER = "192.0.2.2", "192.0.2.1"
+_MACS = {CLIENT: "02:00:00:00:00:02", SERVER: "02:00:00:00:00:01"}
+_START_NS = 946_684_800 * 10**9  # the year 2000: a date that nobody takes for a real game's
+_HANDSHAKE_STEP_NS = 100_000
+_SEGMENT_BYTES = ETHERNET_MTU - 40
+_IP_AT, _TCP_AT = 14, 34
+
+
+def write_synthetic(schedule: Schedule, file: BinaryIO) -> None:
+    """Payloads are zeros. What exceeds Ethernet's MTU is cut into fragments or segments. TCP has no bare ACKs."""
+    write_pcap(file, ETHERNET, ((_START_NS + time_ns, frame, len(frame)) for time_ns, frame in _frames(schedule)))
+
+
+def _frames(schedule: Schedule) -> Iterator[tuple[int, bytes]]:
+    sends = heapq.merge(
+        *(
+            zip(time_ns.tolist(), repeat(sender), sizes.tolist(), strict=False)
+            for sender, (time_ns, sizes) in ((CLIENT, schedule.up), (SERVER, schedule.down))
+        )
+    )
+    ids = {CLIENT: count(1), SERVER: count(1)}
+    if schedule.protocol == "udp":
+        for time_ns, sender, size in sends:
+            ip_id = next(ids[sender])
+            yield from ((time_ns, _numbered(frame, ip_id)) for frame in _templates("udp", schedule.port, sender, size))
+        return
+    seq = {CLIENT: 0, SERVER: 0}
+
+    def segment(sender: str, size: int, flags: int) -> bytes:
+        frame = bytearray(_templates("tcp", schedule.port, sender, size)[0])
+        ack = seq[CLIENT if sender == SERVER else SERVER]
+        struct.pack_into(">IIBBHH", frame, _TCP_AT + 4, seq[sender], ack, 0x50, flags, 65535, 0)
+        pseudo_header = frame[_TCP_AT - 8 : _TCP_AT] + struct.pack(">HH", 6, 20 + size)
+        struct.pack_into(">H", frame, _TCP_AT + 16, checksum(bytes(pseudo_header + frame[_TCP_AT : _TCP_AT + 20])))
+        seq[sender] = (seq[sender] + size + bool(flags & SYN)) % 2**32
+        return _numbered(bytes(frame), next(ids[sender]))
+
+    for step, (sender, flags) in enumerate([(CLIENT, SYN), (SERVER, SYN | ACK), (CLIENT, ACK)], -3):
+        yield step * _HANDSHAKE_STEP_NS, segment(sender, 0, flags)
+    for time_ns, sender, size in sends:
+        for sent in range(0, size, _SEGMENT_BYTES):
+            yield time_ns, segment(sender, min(_SEGMENT_BYTES, size - sent), PSH | ACK)
+
+
+@lru_cache(maxsize=4096)
+def _templates(protocol: str, port: int, sender: str, size: int) -> list[bytes]:
+    """scapy builds a few thousand packets a second, so it builds each size once, and the counters are set later."""
+    receiver = CLIENT if sender == SERVER else SERVER
+    ports = {SERVER: port, CLIENT: 50_000 + (port == 50_000)}
+    transport = (TCP if protocol == "tcp" else UDP)(sport=ports[sender], dport=ports[receiver])
+    packet = IP(src=sender, dst=receiver) / transport / bytes(size)
+    pieces = fragment(packet, ETHERNET_MTU - 20) if len(packet) > ETHERNET_MTU else [packet]
+    return [bytes(Ether(src=_MACS[sender], dst=_MACS[receiver]) / piece) for piece in pieces]
+
+
+def _numbered(template: bytes, ip_id: int) -> bytes:
+    frame = bytearray(template)
+    struct.pack_into(">H", frame, _IP_AT + 4, ip_id % 65536)
+    struct.pack_into(">H", frame, _IP_AT + 10, 0)
+    struct.pack_into(">H", frame, _IP_AT + 10, checksum(bytes(frame[_IP_AT:_TCP_AT])))
+    return bytes(frame)

@@ -1,0 +1,103 @@
+"""Finding the tick: the longest interval of which a flow's gaps are whole multiples.
+
+An interval T is scored by the mean of cos(2π gap / T), which is 1 where every gap is a multiple of T and about 0
+where gaps have nothing to do with it. Every divisor of the tick scores well too, so the longest good one wins.
+"""
+
+import numpy as np
+
+from .groups import Groups, ratio
+
+FEWEST_GAPS = 10
+_SHORTEST_NS = 900_000
+_BURST_NS = 500_000
+_SAMPLE = 1024  # gaps of a flow that candidates are scored on
+_DIVISORS = range(1, 7)
+_NEARLY_BEST = 0.75
+_LAGS = 4
+
+
+def find_ticks(groups: Groups, time_ns: np.ndarray) -> tuple[np.ndarray, np.ndarray, Groups, np.ndarray]:
+    """Each flow's tick in nanoseconds (or NaN) and the share of gaps on it; then those gaps, as numbers of ticks."""
+    groups, time_ns = _merge_bursts(groups, time_ns)
+    tick_ns = _search(*_sample(groups, time_ns, 1, groups.counts > FEWEST_GAPS), least_score=0.4)
+    # Commands sent between ticks split the gaps, but leave the distances to the next few packets as they were.
+    tick_among_others_ns = _search(*_sample(groups, time_ns, _LAGS, np.isnan(tick_ns) & (groups.counts > 100)), 0.12)
+    gap_groups, gaps = groups.gaps(time_ns)
+    del time_ns
+    gaps = gaps.astype(np.float32)
+    tick_ns = np.where(np.isnan(tick_ns), tick_among_others_ns, _refined(gap_groups, gaps, tick_ns))
+    multiples, near = _multiples(gap_groups, gaps, tick_ns)
+    on_tick = gap_groups.where(near)
+    share = np.where(np.isnan(tick_ns), np.nan, ratio(on_tick.counts, gap_groups.counts))
+    return tick_ns, share, on_tick, multiples[near].astype(np.int32)
+
+
+def _merge_bursts(groups: Groups, time_ns: np.ndarray) -> tuple[Groups, np.ndarray]:
+    """Packets that leave together, such as the parts of one snapshot, are one event."""
+    apart_ns = np.full(len(groups), _BURST_NS)
+    for last_round in (False, True):
+        begins = groups.firsts()
+        begins[1:] |= np.diff(time_ns) >= groups.spread(apart_ns)[1:]
+        if not begins.all():
+            groups, time_ns = groups.where(begins), time_ns[begins]
+        if not last_round:
+            gap_groups, gaps = _sample(groups, time_ns, 1, groups.counts > FEWEST_GAPS)
+            apart_ns = np.nan_to_num(gap_groups.quantile(gaps, 0.6) / 8)
+    return groups, time_ns
+
+
+def _sample(groups: Groups, time_ns: np.ndarray, lags: int, wanted: np.ndarray) -> tuple[Groups, np.ndarray]:
+    """Sorted distances from events all through each wanted flow to the next `lags` events."""
+    available = np.maximum(groups.counts - lags, 0) * wanted
+    taken = Groups(np.minimum(available, _SAMPLE))
+    ranks, stride = taken.ranks(), taken.spread(np.nan_to_num(ratio(available, taken.counts)))
+    # A fixed stride could fall in step with a pattern of gaps; the golden ratio's multiples never do.
+    rows = taken.spread(groups.starts) + ((ranks + (stride >= 2) * (ranks * 0.618034 % 1)) * stride).astype(np.int64)
+    distances = time_ns[rows[:, None] + np.arange(1, lags + 1)] - time_ns[rows, None]
+    sample = Groups(taken.counts * lags)
+    return sample, sample.sorted(distances.ravel())
+
+
+def _mode(groups: Groups, ordered: np.ndarray) -> np.ndarray:
+    """The middle of the eighth of each group's values that lie closest together."""
+    reach, rows = groups.spread(groups.counts // 16 + 1), np.arange(len(ordered))
+    ranks = groups.ranks()
+    inside = (ranks >= reach) & (ranks + reach < groups.spread(groups.counts))
+    low, high = ordered[np.where(inside, rows - reach, rows)], ordered[np.where(inside, rows + reach, rows)]
+    width = np.where(inside, (high - low) / np.sqrt(high + 1.0), np.inf)
+    densest = width == groups.spread(groups.reduce(np.minimum, width))
+    return groups.reduce(np.minimum, np.where(densest, ordered, np.inf), np.nan)
+
+
+def _multiples(groups: Groups, gaps: np.ndarray, tick_ns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each gap as the nearest number of ticks, and whether it is within a quarter of a tick of that."""
+    ticks = gaps * groups.spread((1 / tick_ns).astype(np.float32))
+    whole = np.rint(ticks)
+    ticks -= whole
+    return whole, (np.abs(ticks) <= 0.25) & (whole >= 1) & (whole <= 16)
+
+
+def _refined(groups: Groups, gaps: np.ndarray, tick_ns: np.ndarray) -> np.ndarray:
+    whole, near = _multiples(groups, gaps, tick_ns)
+    return ratio(groups.sum(gaps * near), groups.sum(np.where(near, whole, 0)))
+
+
+def _search(groups: Groups, ordered: np.ndarray, least_score: float) -> np.ndarray:
+    if not groups.filled.all():
+        tick_ns = np.full(len(groups), np.nan)
+        tick_ns[groups.filled] = _search(Groups(groups.counts[groups.filled]), ordered, least_score)
+        return tick_ns
+    mode, gaps = _mode(groups, ordered), ordered.astype(np.float32)
+    guesses = [groups.quantile(ordered, 0.5), *(mode / divisor for divisor in _DIVISORS)]
+    candidates = np.array([_refined(groups, gaps, np.maximum(guess, 1)) for guess in guesses])
+    scores = np.zeros_like(candidates)
+    for score, candidate in zip(scores, candidates, strict=True):
+        ticks = gaps * groups.spread(np.nan_to_num(1 / candidate).astype(np.float32))
+        counts = (ticks >= 0.5) & (ticks <= 16.5)
+        score[:] = groups.mean(np.cos(np.float32(2 * np.pi) * ticks * counts) * counts) * (candidate >= _SHORTEST_NS)
+    beyond_chance = 4.4 / np.sqrt(2 * groups.counts)
+    good = scores >= np.maximum(np.maximum(least_score, beyond_chance), _NEARLY_BEST * scores.max(axis=0))
+    longest = np.where(good, candidates, 0).max(axis=0)
+    best = np.where(good & (candidates > 0.9 * longest), scores, -1).argmax(axis=0)
+    return np.where(longest > 0, candidates[best, np.arange(len(groups))], np.nan)

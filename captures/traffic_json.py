@@ -1,0 +1,108 @@
+"""A capture's statistics as JSON. Text is joined a column at a time, since a capture may hold a million flows."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .characterise import Traffic
+
+_FLOWS_AT_A_TIME = 1 << 16
+
+
+def traffic_json(traffic: Traffic, fitted: int, extra: Mapping[str, Any] | None = None) -> Iterator[bytes | memoryview]:
+    """Pieces of one JSON object, with one flow a line. The first `fitted` flows get their fitted distributions."""
+    head = {"file": traffic.name, "packets": traffic.packets, "not_in_flows": traffic.not_in_flows}
+    head |= {"warnings": traffic.warnings, "idle_after_s": traffic.idle_s, **(extra or {})}
+    yield json.dumps(head, indent=2, allow_nan=False).removesuffix("\n}").encode() + b',\n  "flows": ['
+    table = traffic.split.table
+    columns = {name: _arrow(table[name]) for name in table}
+    for start in range(0, len(table), _FLOWS_AT_A_TIME):
+        flows = np.arange(start, min(start + _FLOWS_AT_A_TIME, len(table)))
+        sizes = _rows_of(traffic.sizes, flows)
+        lines = _join(
+            ',\n    {"flow": ',
+            _text(pa.array(flows)),
+            *_members({name: column.slice(start, len(flows)) for name, column in columns.items()}),
+            ', "payload_sizes": {',
+            _lists(
+                sizes, flows, '"', _text(pa.array(sizes["payload_bytes"])), '": ', _text(pa.array(sizes["packets"]))
+            ),
+            "}",
+            _details(traffic, flows, fitted),
+            "}",
+        )
+        _, offsets, data = lines.buffers()
+        yield memoryview(data)[start == 0 : np.frombuffer(offsets, np.int32)[len(lines)]]
+    yield b"\n  ]\n}"
+
+
+def _details(traffic: Traffic, flows: np.ndarray, fitted: int) -> Any:
+    table = traffic.details.table.loc[flows[0] : flows[-1]]
+    if table.empty:
+        return ', "tick_ms": null'
+    described = table.index.to_numpy()
+    bands, multiples = _rows_of(traffic.details.bands, described), _rows_of(traffic.details.multiples, described)
+    band = _members({name: pa.array(bands[name]) for name in bands.columns[1:]})
+    multiple = ['"', _text(pa.array(multiples["ticks"])), '": ', _text(pa.array(multiples["share"]))]
+    fits = [_fits(traffic, flow) for flow in described[described < fitted]]
+    text = _join(
+        *_members({name: pa.array(table[name]) for name in table}),
+        ', "tick_multiples": {',
+        _lists(multiples, described, *multiple),
+        '}, "payload_bands": [',
+        _lists(bands, described, "{" + band[0].removeprefix(", "), *band[1:], "}"),
+        "]",
+        pa.array(fits + [""] * (len(described) - len(fits)), pa.string()),
+    )
+    places = table.index.get_indexer(pd.Index(flows))
+    return text.take(pa.array(places, mask=places < 0)).fill_null(', "tick_ms": null')
+
+
+def _fits(traffic: Traffic, flow: int) -> str:
+    return ', "fits": ' + json.dumps({of: [asdict(fit) for fit in fits] for of, fits in traffic.fits(flow).items()})
+
+
+def _arrow(column: pd.Series) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return pa.DictionaryArray.from_arrays(column.cat.codes.to_numpy(), pa.array(column.cat.categories))
+    return pa.array(column)
+
+
+def _text(values: Any) -> Any:
+    if pa.types.is_floating(values.type):
+        values = pa.array(np.round(values.to_numpy(zero_copy_only=False), 6), from_pandas=True)
+    elif pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    return values.cast(pa.string()).fill_null("null")
+
+
+def _members(columns: Mapping[str, Any]) -> list[Any]:
+    """Text here is addresses and our own words, which need no escaping."""
+    parts = []
+    for name, values in columns.items():
+        parts += (
+            [f', "{name}": "', _text(values), '"']
+            if pa.types.is_dictionary(values.type)
+            else [f', "{name}": ', _text(values)]
+        )
+    return parts
+
+
+def _join(*parts: Any) -> Any:
+    return pc.call_function("binary_join_element_wise", [*parts, ""])
+
+
+def _rows_of(table: pd.DataFrame, flows: np.ndarray) -> pd.DataFrame:
+    return table.iloc[slice(*table["flow"].to_numpy().searchsorted([flows[0], flows[-1] + 1]))]
+
+
+def _lists(table: pd.DataFrame, flows: np.ndarray, *item: Any) -> Any:
+    """For each flow, the items made from its rows of `table`, with commas between."""
+    offsets = np.append(table["flow"].to_numpy().searchsorted(flows), len(table)).astype(np.int32)
+    return pc.call_function("binary_join", [pa.ListArray.from_arrays(offsets, _join(*item)), ", "])
