@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network, IPv6Network
 from typing import Literal
 
+from .errors import InputError
 from .units import NS_PER_MS, NS_PER_S, format_duration, format_rate, format_share
 
 MAX_DELAY_NS = 10 * NS_PER_S
@@ -101,6 +102,21 @@ class Link:
     def rtt_ms(self) -> float:
         """The requested round trip."""
         return (self.up.nominal_delay_ns + self.down.nominal_delay_ns) / NS_PER_MS
+
+    def shortened(self, base_rtt_ns: int) -> "Link":
+        """The link that makes this one the total, on a path that has a round trip of its own."""
+        if not base_rtt_ns:
+            return self
+        timelines = []
+        for timeline in (self.up, self.down):
+            steps = tuple(replace(step, delay_ns=step.delay_ns - base_rtt_ns // 2) for step in timeline.steps)
+            if any(step.delay_ns < 0 for step in steps):
+                raise InputError(
+                    f"a one-way delay is less than half of the testbed's own round trip of {format_duration(base_rtt_ns)}, "
+                    "which rtt_includes_base cannot take away; ask for more"
+                )
+            timelines.append(replace(timeline, steps=steps))
+        return Link(*timelines)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,5 @@
+from .livelink import LiveLink as LiveLink
+from .livelink import open_link as open_link
+from .results import Run as Run
+from .results import open_run as open_run
+from .runner import run_study as run_study

@@ -19,11 +19,11 @@ _PER_DIRECTION = {
     "reordered_pct": "reordered_pct",
 }
 _MEASURED = [f"delivered_{direction}_{name}" for name in _PER_DIRECTION for direction in ("up", "down")]
-_TRAILING = [*_MEASURED, "recorder_drops", "attempt", "seed", "lane", "started", "duration_s", "folder", "reason"]
+_TRAILING = [*_MEASURED, "recorder_drops", "attempt", "seed", "lane", "started", "attempt_s", "folder", "reason"]
 RESERVED_COLUMNS = frozenset([*_LEADING, *_TRAILING, "player"])
 
 
-def _delivered(audit: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+def _delivered(audit: Sequence[Mapping[str, Any]], base_rtt_ms: float) -> dict[str, float]:
     """What the audited queues delivered: the mean over rules, for each direction that carried packets."""
     row: dict[str, float] = {}
     for direction in ("up", "down"):
@@ -32,7 +32,7 @@ def _delivered(audit: Sequence[Mapping[str, Any]]) -> dict[str, float]:
             if values:
                 row[f"delivered_{direction}_{name}"] = sum(values) / len(values)
     if "delivered_up_delay_ms" in row and "delivered_down_delay_ms" in row:
-        row["delivered_rtt_ms"] = row["delivered_up_delay_ms"] + row["delivered_down_delay_ms"]
+        row["delivered_rtt_ms"] = row["delivered_up_delay_ms"] + row["delivered_down_delay_ms"] + base_rtt_ms
     if audit:
         row["recorder_drops"] = max(queue["recorder_drops"] for queue in audit)
     return row
@@ -80,13 +80,14 @@ class Run:
         row |= {**trial.factors, "status": "pending", "faithful": False}
         if attempt is None:
             return row
-        names = ("status", "faithful", "attempt", "lane", "started", "duration_s", "folder", "reason")
-        row |= {name: getattr(attempt, name) for name in names}
+        names = ("status", "faithful", "attempt", "lane", "started", "folder", "reason")
+        row |= {name: getattr(attempt, name) for name in names} | {"attempt_s": round(attempt.duration_s, 3)}
+        base_rtt_ms = self.facts.get("base_rtt_ms") or 0  # stored only where the study's rtt includes it
         if player is None:
-            return {**row, **_delivered(attempt.audit), **attempt.outcomes}
+            return {**row, **_delivered(attempt.audit, base_rtt_ms), **attempt.outcomes}
         own = [queue for queue in attempt.audit if queue["rule"] == f"player{player}"]
         row |= {"player": player, "rtt_ms": trial.player_rtt_ms[player - 1]}
-        return {**row, **_delivered(own), **attempt.players[player - 1]}
+        return {**row, **_delivered(own, base_rtt_ms), **attempt.players[player - 1]}
 
     def _table(self, rows: list[dict[str, Any]], middle: Sequence[str]) -> pd.DataFrame:
         table = pd.DataFrame(rows, columns=[*_LEADING, *self.factors, *middle, *_TRAILING])

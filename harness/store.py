@@ -124,7 +124,9 @@ class Store:
         if application != _APPLICATION_ID:
             raise InputError(f"{path} is not a LagLab result store")
         if version > FORMAT_VERSION:
-            raise InputError(f"{path} has format {version}, and this LagLab reads up to {FORMAT_VERSION}; upgrade LagLab")
+            raise InputError(
+                f"{path} has format {version}, and this LagLab reads up to {FORMAT_VERSION}; upgrade LagLab"
+            )
 
 
 @contextmanager
@@ -147,6 +149,15 @@ def read_store(folder: Path) -> Iterator[Store]:
         yield store
 
 
+def check_run_folder(folder: Path, *, resume: bool) -> None:
+    """Refuse a folder where running would overwrite something."""
+    if (folder / STORE_NAME).exists():
+        if not resume:
+            raise InputError(f"{folder} already holds a run; add --resume to finish it, or choose another --out")
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and holds no run; choose a new or empty folder for --out")
+
+
 @contextmanager
 def write_store(folder: Path, *, resume: bool) -> Iterator[Store]:
     """Own a run folder. Its store is blank, unless `resume` finds a run that has begun."""
@@ -160,11 +171,8 @@ def write_store(folder: Path, *, resume: bool) -> Iterator[Store]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another run is writing to {folder}; choose another --out") from None
+        check_run_folder(folder, resume=resume)
         path = folder / STORE_NAME
-        if path.exists() and not resume:
-            raise InputError(f"{folder} already holds a run; add --resume to finish it, or choose another --out")
-        if not path.exists() and any(folder.iterdir()):
-            raise InputError(f"{folder} is not empty and holds no run; choose another --out")
         with _connect(path, "rwc") as store:
             if not store.is_blank:
                 store.check_format(path)

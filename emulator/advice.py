@@ -1,0 +1,78 @@
+"""Settings that will deliver something other than they seem to ask, or that an engine cannot deliver."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from statistics import fmean
+
+from .distributions import jitter_table
+from .findings import Problem
+from .link import Impairment, Link
+from .netem.settings import refusals
+from .units import NS_PER_MS, NS_PER_S, format_duration
+
+_STEPS_EXAMINED = 8  # of a long trace, those where jitter is largest beside the delay
+_NEEDS = {"distribution": "jitter", "loss_burst": "loss", "queue_packets": "rate"}
+
+
+@lru_cache(maxsize=4096)
+def _delivered_means_ns(step: Impairment, packets_per_second: float) -> tuple[float, float]:
+    """The mean delay once draws are clipped at zero, and once evenly spaced packets are also kept in order."""
+    table = jitter_table(step)
+    table = table[len(table) // 1024 :: max(1, len(table) // 512)]
+    shift = fmean(table)
+    draws = [max(0.0, step.delay_ns + step.jitter_ns * (value - shift)) for value in table]
+    draws *= max(1, 512 // len(draws))
+    random.Random(0).shuffle(draws)
+    gap_ns, held = NS_PER_S / packets_per_second, 0.0
+    return fmean(draws), fmean([held := max(draw, held - gap_ns) for draw in draws])
+
+
+def _ms(ns: float) -> str:
+    return format_duration(float(f"{ns / NS_PER_MS:.3g}") * NS_PER_MS)
+
+
+def _jitter_problems(step: Impairment, packets_per_second: float) -> Iterator[Problem]:
+    clipped, ordered = _delivered_means_ns(step, packets_per_second)
+    asked = f"jitter of {format_duration(step.jitter_ns)} on a one-way delay of {format_duration(step.delay_ns)}"
+    if clipped - step.delay_ns > 0.01 * max(step.delay_ns, step.jitter_ns):
+        message = f"{asked} delivers a mean of about {_ms(clipped)}, since a draw below zero becomes zero"
+        yield Problem(("jitter",), "jitter-near-delay", message)
+    if not step.reorder and ordered - clipped > max(NS_PER_MS, 0.02 * clipped):
+        message = (
+            f"{asked} delivers a mean of about {_ms(ordered)} at {packets_per_second:g} packets a second, since packets "
+            "wait for those ahead; set reorder = true, or state your traffic in packets_per_second"
+        )
+        yield Problem(("jitter",), "ordered-jitter", message)
+
+
+def advice(link: Link, engine: str, packets_per_second: float) -> list[Problem]:
+    """Each problem's key is the link key that it concerns, with no table before it."""
+    problems: dict[str, Problem] = {}
+    jittered = {
+        replace(s, loss=0, rate_bps=0) for timeline in (link.up, link.down) for s in timeline.steps if s.jitter_ns
+    }
+    for step in sorted(jittered, key=lambda s: (s.delay_ns / s.jitter_ns, -s.jitter_ns, s.reorder))[:_STEPS_EXAMINED]:
+        for problem in _jitter_problems(step, packets_per_second):
+            problems.setdefault(problem.code, problem)
+    found = list(problems.values())
+    if engine != "wire":
+        code = "engine-limit" if engine == "netem" else "not-on-netem"
+        for reason in dict.fromkeys(refusals(link.up) + refusals(link.down)):
+            key = next((word for word in ("jitter", "duplicate", "rate") if word in reason), "schedule")
+            found.append(Problem((key,), code, f'{reason}; use the engine "wire"'))
+    return found
+
+
+def idle_settings(links: Sequence[Link]) -> Iterator[Problem]:
+    """Keys that act in none of these links, because the setting that they modify is never on."""
+    steps = [step for link in links for timeline in (link.up, link.down) for step in timeline.steps]
+    acting = {"jitter": any(s.jitter_ns for s in steps), "loss": any(s.loss for s in steps)}
+    acting["rate"] = any(step.rate_bps for step in steps)
+    for name, needed in _NEEDS.items():
+        if not acting[needed] and any(getattr(step, name) != getattr(Impairment, name) for step in steps):
+            yield Problem((name,), "no-effect", f"{name} does nothing without {needed}")
+    changing = any(len(timeline.steps) > 1 for link in links for timeline in (link.up, link.down))
+    if not acting["jitter"] and not changing and any(step.reorder for step in steps):
+        yield Problem(("reorder",), "no-effect", "reorder does nothing without jitter")

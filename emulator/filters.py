@@ -1,0 +1,59 @@
+"""The u32 filters and actions that divert forwarded packets from an interface's egress to an engine."""
+
+import socket
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .netlink import EGRESS, FILTER, TcObject, attribute, attributes
+
+ETHER_TYPES = {4: 0x0800, 6: 0x86DD}
+_SELECTOR, _ACTIONS, _INDEV = 5, 7, 8
+_TERMINAL = 1
+_STOLEN, _GOTO_CHAIN = 4, 2 << 28
+
+
+class Match(NamedTuple):
+    """32 bits at an offset from the IP header."""
+
+    value: int
+    mask: int
+    offset: int
+
+
+def _action(kind: str, parameters: bytes) -> bytes:
+    return attribute(1, attribute(1, kind.encode() + b"\0") + attribute(2, attribute(2, parameters)))
+
+
+def redirect(index: int) -> bytes:
+    return _action("mirred", struct.pack("=IIiiiiI", 0, 0, _STOLEN, 0, 0, 1, index))
+
+
+def goto_chain(chain: int) -> bytes:
+    return _action("gact", struct.pack("=IIiii", 0, 0, _GOTO_CHAIN | chain, 0, 0))
+
+
+def u32_filter(
+    index: int, priority: int, version: int, matches: Sequence[Match], action: bytes, *, chain: int = 0, indev: str = ""
+) -> TcObject:
+    keys = [struct.pack("!II", m.value, m.mask) + struct.pack("=ii", m.offset, 0) for m in matches or [Match(0, 0, 0)]]
+    options = attribute(_SELECTOR, struct.pack("=BBB13x", _TERMINAL, 0, len(keys)) + b"".join(keys))
+    options += attribute(_ACTIONS, action)
+    if indev:
+        options += attribute(_INDEV, indev.encode() + b"\0")
+    info = priority << 16 | socket.htons(ETHER_TYPES[version])
+    return TcObject(FILTER, index, EGRESS, "u32", info=info, chain=chain, options=options)
+
+
+def indev_of(item: TcObject) -> str:
+    """The incoming interface that a filter which was read back asks for."""
+    return attributes(item.options).get(_INDEV, b"").rstrip(b"\0").decode() if item.kind == "u32" else ""
+
+
+def diversion_priority(job_number: int, version: int) -> int:
+    return 20_000 + 2 * job_number + (version == 6)
+
+
+def chain_of(job_number: int) -> int:
+    """Where a job keeps filters of its own, behind the diversion."""
+    return 20_000 + job_number

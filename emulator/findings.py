@@ -1,0 +1,68 @@
+"""What is wrong, or doubtful, in a study or link file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from .errors import InputError
+
+Key = tuple[str | int, ...]
+
+ERRORS = {
+    "unreadable": "the file cannot be read as text",
+    "syntax": "it is not valid TOML",
+    "unknown-key": "a key that LagLab does not know",
+    "missing-key": "a key that is needed",
+    "missing-unit": "a quantity with no unit",
+    "bad-value": "a value of the wrong type, or out of range",
+    "conflict": "settings that cannot hold together",
+    "bad-trace": "a file of measured delays that cannot be used",
+    "shadowed-rule": "a rule that an earlier one leaves no packet for",
+    "engine-limit": "something that the target engine cannot do exactly",
+    "too-large": "past a stated limit of size",
+}
+WARNINGS = {
+    "overlapping-rules": "some packets match two rules, and only the first applies",
+    "jitter-near-delay": "draws below zero become zero, which raises the mean delay",
+    "ordered-jitter": "keeping packets in order raises the mean delay",
+    "no-effect": "a setting that does nothing here",
+    "not-on-netem": "something that only the wire engine can do, where the engine is left open",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A finding before it is placed in a file."""
+
+    key: Key
+    code: str
+    message: str
+
+    def under(self, *prefix: str | int) -> "Problem":
+        return Problem((*prefix, *self.key), self.code, self.message)
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    file: str
+    line: int
+    key: str
+    code: str
+    message: str
+
+    @property
+    def severity(self) -> Literal["error", "warning"]:
+        return "warning" if self.code in WARNINGS else "error"
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.severity}: {self.key + ': ' if self.key else ''}{self.message} [{self.code}]"
+
+
+class InvalidFile(InputError):
+    """Every error of one file."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = list(findings)
+        count = f"{len(self.findings)} errors" if len(self.findings) > 1 else "an error"
+        super().__init__("\n".join([f"{self.findings[0].file} has {count}:", *map(str, self.findings)]))

@@ -1,0 +1,85 @@
+"""What was changed on a router, written down before each change, so that any process can undo it."""
+
+import json
+import socket
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .errors import RunError
+from .filters import ETHER_TYPES, chain_of, diversion_priority
+from .interfaces import GROUP_BASE, set_offloads
+from .netlink import CLSACT, CLSACT_HANDLE, EGRESS, FILTER, QDISC, Netlink, TcObject, attempting, unless_gone
+
+Entry = dict[str, Any]
+
+
+def remove_diversion(netlink: Netlink, job_number: int, indexes: Sequence[int]) -> None:
+    for index in indexes:
+        for version in ETHER_TYPES:
+            with unless_gone():
+                netlink.delete(TcObject(FILTER, index, EGRESS, info=diversion_priority(job_number, version) << 16))
+
+
+def _undo(netlink: Netlink, entry: Entry) -> None:
+    present = dict(socket.if_nameindex())
+    match entry:
+        case {"change": "job", "number": number, "indexes": indexes}:
+            remove_diversion(netlink, number, indexes)
+            for index in indexes:
+                with unless_gone():
+                    netlink.delete(TcObject(FILTER, index, EGRESS, chain=chain_of(number)))
+            with unless_gone():
+                netlink.delete_group(GROUP_BASE + number)
+        case {"index": index} if index not in present:
+            pass
+        case {"change": "clsact", "index": index}:
+            with unless_gone():
+                netlink.delete(TcObject(QDISC, index, CLSACT, "clsact", CLSACT_HANDLE))
+        case {"change": "offloads", "index": index, "features": features}:
+            set_offloads(present[index], features, on=True)
+        case {"change": "queue", "index": index, "tree": tree}:
+            items = [TcObject(**{**item, "options": bytes.fromhex(item["options"])}) for item in tree]
+            if not any(qdisc.handle == items[0].handle for qdisc in netlink.dump(QDISC, index)):
+                for item in items:
+                    netlink.add(item)
+
+
+def tree_as_json(tree: Sequence[TcObject]) -> list[dict[str, Any]]:
+    return [{k: v for k, v in asdict(item).items() if k != "stats"} | {"options": item.options.hex()} for item in tree]
+
+
+class Journal:
+    """Kept in a file on a real router, and in memory where the whole router is thrown away."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self.entries: list[Entry] = json.loads(path.read_text()) if path and path.exists() else []
+
+    def _save(self) -> None:
+        if self._path and self.entries:
+            draft = self._path.with_suffix(".draft")
+            draft.write_text(json.dumps(self.entries))
+            draft.replace(self._path)
+        elif self._path:
+            self._path.unlink(missing_ok=True)
+
+    def note(self, change: str, **details: Any) -> Entry:
+        self.entries.append({"change": change, **details})
+        self._save()
+        return self.entries[-1]
+
+    def undo(self, netlink: Netlink, entries: Sequence[Entry] | None = None) -> None:
+        """Undo some entries or all, newest first. One that fails stays written, and does not stop the rest."""
+        failures = []
+        for entry in list(reversed(self.entries if entries is None else entries)):
+            try:
+                with attempting(f"undo a change to the router ({entry['change']})"):
+                    _undo(netlink, entry)
+                self.entries.remove(entry)
+            except RunError as error:
+                failures.append(str(error))
+        self._save()
+        if failures:
+            raise RunError("; ".join(failures))

@@ -1,0 +1,171 @@
+"""Link files: the rules for a real router."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from ipaddress import ip_interface
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
+
+from .advice import advice, idle_settings
+from .engine import EngineName
+from .errors import InputError
+from .findings import Finding, Key, Problem
+from .link import DIRECTIONS, Link, Network, Queue, Rule
+from .resolve import Resolver
+from .settings import LinkSettings
+from .tomlfile import FileKeys, TomlFile, key_text, refuse_errors
+from .validation import validate
+
+MAX_RULES = 1000
+
+
+def _network(value: Any) -> Network:
+    try:
+        given = ip_interface(value.strip())
+    except (ValueError, AttributeError):
+        raise ValueError(f'{value!r} is not an address or a network, such as "192.0.2.7" or "2001:db8::/64"') from None
+    if int(given.ip) != int(given.network.network_address):
+        raise ValueError(f'{value!r} may mean the host "{given.ip}" or the network "{given.network}"; write one')
+    return given.network
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+class RuleSettings(LinkSettings):
+    """A link for the packets to and from some hosts. `down` is toward `host`."""
+
+    host: Annotated[Network, PlainValidator(_network), WithJsonSchema({"type": "string"})] = Field(
+        description="An address or a network, IPv4 or IPv6."
+    )
+    protocol: Annotated[Literal["tcp", "udp", "icmp"], BeforeValidator(_lower)] | None = None
+    port: int | None = Field(default=None, ge=1, le=65535, description="A TCP or UDP port, at either end.")
+    name: str = Field(default="", description="What to call the rule in `laglab link show`.")
+
+
+class _Head(FileKeys):
+    engine: EngineName = "auto"
+    interfaces: list[str] = Field(
+        default=[], description="The router's interfaces to use; otherwise all that have an address."
+    )
+    rule: list[Any] = Field(min_length=1)
+
+
+class LinkFileSchema(_Head):
+    """A LagLab link file."""
+
+    rule: list[RuleSettings] = Field(min_length=1, max_length=MAX_RULES, description="The first that matches applies.")
+
+
+@dataclass(frozen=True)
+class LinkFile:
+    rules: Sequence[Rule]
+    engine: str
+    interfaces: Sequence[str]
+    findings: Sequence[Finding]
+
+
+def _transports(rule: Rule) -> frozenset[int]:
+    """Its protocols; -1 stands for all the others."""
+    return frozenset(Queue(rule, "up").protocols or (-1, 1, 6, 17, 58))
+
+
+def _nested_pairs(rules: Mapping[int, Rule]) -> Iterator[tuple[int, int]]:
+    """The rules whose hosts overlap, the earlier first. Networks overlap only by one holding the other."""
+    by_network: dict[tuple[int, int, int], list[int]] = defaultdict(list)
+    lengths: dict[int, set[int]] = defaultdict(set)
+    for index, rule in sorted(rules.items(), key=lambda pair: pair[1].host.prefixlen):
+        host, bits = rule.host, rule.host.max_prefixlen
+        lengths[bits].add(host.prefixlen)
+        for length in lengths[bits]:
+            for other in by_network.get((bits, length, int(host.network_address) >> bits - length), ()):
+                yield min(index, other), max(index, other)
+        by_network[bits, host.prefixlen, int(host.network_address) >> bits - host.prefixlen].append(index)
+
+
+def _overlaps(rules: Mapping[int, Rule], file: TomlFile) -> Iterator[Problem]:
+    transports = {index: _transports(rule) for index, rule in rules.items()}
+    earlier: dict[int, list[int]] = defaultdict(list)
+    for first, second in _nested_pairs(rules):
+        a, b = rules[first].port, rules[second].port
+        if (not a or not b or a == b) and transports[first] & transports[second]:
+            earlier[second].append(first)
+    for index, before in earlier.items():
+        rule, left = rules[index], set(transports[index])
+        first = min(before)
+        # Between them, earlier rules may cover every address of this one for each of its protocols.
+        for protocol in transports[index]:
+            nets = [rules[i].host for i in before if protocol in transports[i] and rules[i].port in (None, rule.port)]
+            if _covered(rule.host, nets):
+                left.discard(protocol)
+        others = f" and {len(before) - 1} more" if len(before) > 1 else ""
+        other = f"rule {first + 1} ({rules[first].label}, line {file.line_of(('rule', first))}){others}"
+        if left:
+            yield Problem(("rule", index), "overlapping-rules", f"{other} takes some of this rule's packets first")
+        else:
+            yield Problem(
+                ("rule", index), "shadowed-rule", f"{other} takes all of this rule's packets; put this one first"
+            )
+
+
+def _covered(host: Network, networks: Sequence[Network]) -> bool:
+    reached = int(host.network_address)
+    for start, end in sorted((int(each.network_address), int(each.broadcast_address)) for each in networks):
+        if start <= reached:
+            reached = max(reached, end + 1)
+    return reached > int(host.broadcast_address)
+
+
+def place_of(name: str | int, table: Mapping[str, Any]) -> Key:
+    """Where in a link's table a key was written, as far as can be told."""
+    for direction in DIRECTIONS:
+        if name not in table and isinstance(table.get(direction), dict) and name in table[direction]:
+            return direction, name
+    return (name,) if name in table else ()
+
+
+def examine_link_file(file: TomlFile, engine: str | None = None) -> LinkFile:
+    """Everything that can be told about a link file, errors included. `engine` overrides the file's own."""
+    head, problems = validate(_Head, file.data)
+    tables = file.data.get("rule") if isinstance(file.data.get("rule"), list) else []
+    if tables and len(tables) > MAX_RULES:
+        problems.append(Problem(("rule",), "too-large", f"{len(tables)} rules are more than the limit of {MAX_RULES}"))
+        tables = []
+    engine = engine or (head.engine if head else "auto")
+    resolver, rules = Resolver(file.path.parent), {}
+    for index, table in enumerate(tables or ()):
+        settings, found = validate(RuleSettings, table)
+        problems += [problem.under("rule", index) for problem in found]
+        if settings is None:
+            continue
+        link, conflicts = resolver.link([(("rule", index), settings)])
+        problems += conflicts
+        if settings.protocol == "icmp" and settings.port:
+            problems.append(Problem(("rule", index, "port"), "conflict", "icmp has no ports"))
+        elif not any(problem.key[0] in ("protocol", "port") for problem in found):
+            rules[index] = Rule(settings.host, link or Link(), settings.protocol, settings.port, name=settings.name)
+        if link and not found:
+            for p in [*advice(link, engine, head.packets_per_second if head else 64), *idle_settings([link])]:
+                problems.append(Problem(("rule", index, *place_of(p.key[0], table)), p.code, p.message))
+    problems += _overlaps(rules, file)
+    return LinkFile(list(rules.values()), engine, head.interfaces if head else [], file.findings(problems))
+
+
+def load_link_file(path: Path | str, engine: str | None = None) -> LinkFile:
+    """Read a link file, or raise one `InputError` with all of its errors."""
+    examined = examine_link_file(TomlFile.read(Path(path)), engine)
+    refuse_errors(examined.findings)
+    return examined
+
+
+def make_link(folder: Path | str = ".", /, **keys: Any) -> Link:
+    """A link from the keys of a file, as in `make_link(rtt="100ms", down={"loss": "1%"})`."""
+    settings, problems = validate(LinkSettings, keys)
+    link, conflicts = Resolver(Path(folder)).link([((), settings or LinkSettings())])
+    if problems or not link:
+        raise InputError("; ".join(dict.fromkeys(f"{key_text(p.key)}: {p.message}" for p in problems + conflicts)))
+    return link

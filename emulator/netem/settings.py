@@ -1,0 +1,114 @@
+"""An impairment in netem's terms, and what netem cannot do. It needs no kernel."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from ..distributions import jitter_table
+from ..link import Impairment, Timeline
+from ..units import NS_PER_MS, format_duration, format_share
+
+TABLE_SCALE = 8192
+MAX_SPREAD_NS = 2**31 - 1
+SHORTEST_STEP_NS = 5 * NS_PER_MS
+ENDLESS_RATE = 2**58  # bytes a second. Any rate makes netem keep order, and this one takes no time.
+ENDLESS_LIMIT = 2**31 - 1  # the delay line holds whatever arrives, so that all of its drops are requested loss
+_CERTAIN = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Netem:
+    """One netem queue, as the kernel holds it. Chances are out of 2**32 - 1."""
+
+    delay_ns: int = 0
+    spread_ns: int = 0
+    limit: int = ENDLESS_LIMIT
+    loss: int = 0
+    burst: tuple[int, int] | None = None  # the chances of starting and of ending a run of losses
+    duplicate: int = 0
+    rate: int = 0
+    overhead: int = 0
+    table: tuple[int, ...] = field(default=(), compare=False, repr=False)  # it cannot be read back
+
+    def tc_words(self, table_name: str = "") -> str:
+        """The arguments that make tc build the same queue."""
+        words = [f"netem limit {self.limit}"]
+        if self.delay_ns or self.spread_ns:
+            words.append(f"delay {self.delay_ns / 1000:.12g}us")
+        if self.spread_ns:
+            words.append(f"{self.spread_ns / 1000:.12g}us" + (f" distribution {table_name}" if table_name else ""))
+        if self.burst:
+            words.append("loss gemodel " + " ".join(format_share(chance / _CERTAIN) for chance in self.burst))
+        if self.loss:
+            words.append(f"loss {format_share(self.loss / _CERTAIN)}")
+        if self.duplicate:
+            words.append(f"duplicate {format_share(self.duplicate / _CERTAIN)}")
+        if self.rate:
+            words.append(f"rate {self.rate * 8}bit" + (f" {self.overhead}" if self.overhead else ""))
+        return " ".join(words)
+
+
+def _reach(step: Impairment) -> float:
+    """netem's table ends at 4, so ours is squeezed to fit, and the spread is widened to make up for it."""
+    table = jitter_table(step)
+    return max(-table[0], table[-1]) * TABLE_SCALE / 32767
+
+
+def _loss_and_duplicate(step: Impairment) -> tuple[float, float] | None:
+    """What to ask for. In netem a duplication cancels a loss, and the copy can be lost in its turn."""
+    loss, duplicate = step.loss, step.duplicate
+    if loss in (0, 1) or not duplicate:
+        return loss, duplicate if loss < 1 else 0
+    for _ in range(1000):
+        duplicate = step.duplicate * (1 - step.loss) / (1 - loss) ** 2
+        if duplicate >= 1 - step.loss:
+            return None
+        loss = step.loss / (1 - duplicate)
+    return loss, duplicate
+
+
+def delay_line(step: Impairment) -> Netem:
+    loss, duplicate = _loss_and_duplicate(step) or (step.loss, step.duplicate)
+    after_pass, after_loss = step.loss_chain
+    bursts = after_pass != after_loss
+    reach = _reach(step) if step.jitter_ns else 0
+    return Netem(
+        delay_ns=step.delay_ns,
+        spread_ns=round(step.jitter_ns * reach),
+        table=tuple(round(value / reach * TABLE_SCALE) for value in jitter_table(step)) if reach else (),
+        loss=0 if bursts else round(loss * _CERTAIN),
+        burst=(round(after_pass * _CERTAIN), round((1 - after_loss) * _CERTAIN)) if bursts else None,
+        duplicate=round(duplicate * _CERTAIN),
+        rate=0 if step.reorder else ENDLESS_RATE,
+    )
+
+
+def bottleneck(step: Impairment) -> Netem:
+    if not step.rate_bps:
+        return Netem(rate=ENDLESS_RATE)
+    return Netem(limit=step.queue_limit, rate=step.rate_bps // 8, overhead=-14)  # less Ethernet's header
+
+
+def has_bottleneck(timeline: Timeline) -> bool:
+    return any(step.rate_bps for step in timeline.steps)
+
+
+def refusals(timeline: Timeline) -> list[str]:
+    """What netem cannot do of this, though the wire engine can."""
+    found = []
+    limited = has_bottleneck(timeline)
+    for step in timeline.steps:
+        if step.jitter_ns and step.jitter_ns * _reach(step) > MAX_SPREAD_NS:
+            most = format_duration(int(MAX_SPREAD_NS / _reach(step) / NS_PER_MS) * NS_PER_MS)
+            found.append(f"netem cannot draw {step.distribution} jitter above {most}")
+        if step.rate_bps % 8:
+            found.append("netem needs a rate that is a whole number of bytes a second")
+        if step.duplicate and limited:
+            found.append("netem cannot duplicate packets on a link that has a rate")
+        if step.duplicate and step.loss_burst and 0 < step.loss < 1:
+            found.append("netem cannot combine duplicate with loss_burst")
+        elif _loss_and_duplicate(step) is None:
+            found.append("netem cannot combine so much duplicate with so much loss")
+    edges = [*timeline.starts_ns, timeline.period_ns] if timeline.period_ns else timeline.starts_ns
+    if any(end - start < SHORTEST_STEP_NS for start, end in pairwise(edges)):
+        found.append(f"netem cannot change its settings more often than every {format_duration(SHORTEST_STEP_NS)}")
+    return list(dict.fromkeys(found))

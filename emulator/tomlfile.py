@@ -1,0 +1,144 @@
+"""A TOML file that knows the line of each key, so that findings can point at it."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, WithJsonSchema
+
+from .errors import InputError
+from .findings import ERRORS, WARNINGS, Finding, InvalidFile, Key, Problem
+from .textfile import read_text
+from .validation import Table, nearest
+
+MAX_BYTES = 1 << 20
+FORMAT_VERSION = 1
+
+_NAME = r"""(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
+_DOTTED = rf"{_NAME}(?:[ \t]*\.[ \t]*{_NAME})*"
+_STATEMENT = re.compile(rf"(?:\s|#.*)*+(?:(\[\[?)[ \t]*({_DOTTED})[ \t]*\]\]?|({_DOTTED})[ \t]*=)")
+_VALUE_TOKEN = re.compile(
+    r'''"""(?:[^\\]|\\.)*?"{3,5}|\'\'\'.*?'{3,5}|"(?:[^"\\]|\\.)*"|'[^']*'|#[^\n]*|[][{}\n]''', re.S
+)
+
+
+def _waivable(code: str) -> str:
+    if code in ERRORS:
+        raise ValueError(f"{code!r} is an error, and only a warning can be waived")
+    if code not in WARNINGS:
+        raise ValueError(f"there is no warning {code!r}; {nearest(code, WARNINGS)}")
+    return code
+
+
+class FileKeys(Table):
+    """The keys that both study and link files may start with."""
+
+    format: int = Field(default=FORMAT_VERSION, ge=1, description="The version of this file's format.")
+    waive: list[Annotated[str, AfterValidator(_waivable), WithJsonSchema({"enum": list(WARNINGS)})]] = Field(
+        default=[], description="Codes of warnings to leave out."
+    )
+    packets_per_second: float = Field(default=64, gt=0, description="The traffic that warnings about jitter assume.")
+
+
+def _names(dotted: str) -> Key:
+    parts = re.findall(_NAME, dotted)
+    return tuple(tomllib.loads(f"x={part}")["x"] if part[0] in "\"'" else part for part in parts)
+
+
+def _value_end(text: str, start: int) -> int:
+    depth = 0
+    for token in _VALUE_TOKEN.finditer(text, start):
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        if token[0] == "\n" and not depth:
+            return token.start()
+    return len(text)
+
+
+def _key_lines(text: str) -> dict[Key, int]:
+    """The first line of each table and key. The text is valid TOML."""
+    lines: dict[Key, int] = {}
+    latest: dict[Key, int] = {}  # for each array of tables, the index of its last
+    table: Key = ()
+    position, line, counted = 0, 1, 0
+    while found := _STATEMENT.match(text, position):
+        line, counted = line + text.count("\n", counted, found.end()), found.end()
+        if found[1]:
+            *parents, last = _names(found[2])
+            table = ()
+            for name in parents:
+                table = (*table, name)
+                table += (latest[table],) if table in latest else ()
+            table = (*table, last)
+            if found[1] == "[[":
+                latest[table] = latest.get(table, -1) + 1
+                table += (latest[table],)
+            key, position = table, found.end()
+        else:
+            key, position = table + _names(found[3]), _value_end(text, found.end())
+        for length in range(1, len(key) + 1):
+            lines.setdefault(key[:length], line)
+    return lines
+
+
+def _syntax_finding(path: Path, text: str, error: Exception) -> Finding:
+    place = re.search(r" \(at line (\d+), column \d+\)| \(at end of document\)", str(error))
+    rows = text.rstrip("\n").split("\n")
+    line = min(int(place[1]), len(rows)) if place and place[1] else len(rows)
+    message = str(error).removesuffix(place[0]) if place else "it is nested too deeply"
+    if re.search("[“”‘’]", rows[line - 1]):
+        message += '; use straight quotes (")'
+    elif bare := re.search(r"=\s*\[?\s*([\d.]+\s*[a-zA-Zµ%][\w/]*|[a-z][\w.]*|[\d.]{7,}(/\d+)?)", rows[line - 1]):
+        message += f'; text and quantities need quotes, as in "{bare[1]}"'
+    return Finding(str(path), line, "", "syntax", message)
+
+
+@dataclass(frozen=True)
+class TomlFile:
+    path: Path
+    text: str
+    data: dict[str, Any]
+
+    @staticmethod
+    def read(path: Path) -> "TomlFile":
+        try:
+            text = read_text(path, MAX_BYTES)
+        except InputError as error:
+            raise InvalidFile([Finding(str(path), 1, "", "unreadable", str(error))]) from error
+        try:
+            file = TomlFile(path, text, tomllib.loads(text))
+        except (ValueError, RecursionError) as error:
+            raise InvalidFile([_syntax_finding(path, text, error)]) from error
+        if isinstance(version := file.data.get("format"), int) and version > FORMAT_VERSION:
+            message = f"this file has format {version}, and this LagLab reads up to {FORMAT_VERSION}; upgrade LagLab"
+            raise InvalidFile(file.findings([Problem(("format",), "bad-value", message)]))
+        return file
+
+    @cached_property
+    def _lines(self) -> dict[Key, int]:
+        return _key_lines(self.text)
+
+    def line_of(self, key: Key) -> int:
+        """The line of a key, or else of the nearest table around it."""
+        known = (self._lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self._lines)
+        return next(known, 1)
+
+    def findings(self, problems: Iterable[Problem]) -> list[Finding]:
+        """Each problem once, in the order of the file, without the warnings that it waives."""
+        waived = self.data.get("waive")
+        waived = [code for code in WARNINGS if isinstance(waived, list) and code in waived]
+        kept = [problem for problem in problems if problem.code not in waived]
+        return sorted({Finding(str(self.path), self.line_of(p.key), key_text(p.key), p.code, p.message) for p in kept})
+
+
+def key_text(key: Key) -> str:
+    """As a user would name it. Items count from 1."""
+    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+
+
+def refuse_errors(findings: Iterable[Finding]) -> None:
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        raise InvalidFile(errors)

@@ -1,0 +1,1 @@
+"""The wire engine: a small C program that stands where netem would."""

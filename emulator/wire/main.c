@@ -1,0 +1,209 @@
+/* The wire engine's sockets and clock: read diverted frames, hold them, and send them on time.
+ *
+ * usage: laglab-wire SPIN RING_BYTES (SIDE OUT MTU)...   where SIDE and OUT are interface indexes
+ * Standard input carries the link, then commands of one line, each with one line in answer:
+ * "clock NS" starts the timelines, and "count" gives the counters.
+ */
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <malloc.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "impair.h"
+
+#define MAX_PORTS 64
+#define BATCH 64
+#define SECOND 1000000000
+#define SPIN_NS 200000 /* wake this long before a packet is due, and spin the rest */
+#define SPIN_SHARE 30  /* but for no more than one part in this many of the time */
+#define SPIN_SAVINGS_NS 5000000
+#define FLOOD_NS 50000 /* in a flood, look at the rings this often instead of waking for every frame */
+
+struct port {
+    int in, out, frame_size, frames, next, queued;
+    uint8_t *ring;
+    struct packet *batch[BATCH];
+};
+
+static struct link line;
+static struct port ports[MAX_PORTS];
+static struct pollfd waits[MAX_PORTS + 1]; /* the ports, then standard input */
+static int port_count;
+
+static int64_t read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * (int64_t)SECOND + now.tv_nsec;
+}
+
+static int64_t now_ns(void) { return read_clock(CLOCK_MONOTONIC); }
+
+/* Frames are stamped in wall-clock time. Of a few readings, trust the one that was interrupted least. */
+static int64_t wall_offset_ns(void) {
+    int64_t offset = 0, best = NEVER;
+    for (int tries = 0; tries < 4 && best > 1000; tries++) {
+        int64_t start = now_ns(), wall = read_clock(CLOCK_REALTIME), took = now_ns() - start;
+        if (took < best) best = took, offset = wall - start - took / 2;
+    }
+    return offset;
+}
+
+static void must(bool ok, const char *attempt) {
+    if (!ok) err(1, "cannot %s", attempt);
+}
+
+static void bind_to(int fd, int index, int protocol) {
+    struct sockaddr_ll address = {.sll_family = AF_PACKET, .sll_ifindex = index, .sll_protocol = htons(protocol)};
+    must(!bind(fd, (struct sockaddr *)&address, sizeof address), "bind to an interface");
+}
+
+static void open_port(struct port *port, int side, int out, int mtu, int ring_bytes) {
+    int version = TPACKET_V2, on = 1, send_buffer = 16 << 20, block = 1 << 17;
+    for (port->frame_size = 2048; port->frame_size < mtu + 128;) port->frame_size *= 2;
+    port->frames = ring_bytes / port->frame_size;
+    struct tpacket_req ring = {block, ring_bytes / block, port->frame_size, port->frames};
+    port->in = socket(AF_PACKET, SOCK_RAW, 0);
+    port->out = socket(AF_PACKET, SOCK_RAW, 0);
+    must(port->in >= 0 && port->out >= 0, "open a packet socket");
+    must(!setsockopt(port->in, SOL_PACKET, PACKET_VERSION, &version, sizeof version), "choose a ring format");
+    must(!setsockopt(port->in, SOL_PACKET, PACKET_RX_RING, &ring, sizeof ring), "make a receive ring");
+    setsockopt(port->in, SOL_PACKET, PACKET_IGNORE_OUTGOING, &on, sizeof on);
+    port->ring = mmap(NULL, ring_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, port->in, 0);
+    must(port->ring != MAP_FAILED, "map a receive ring");
+    if (setsockopt(port->out, SOL_SOCKET, SO_SNDBUFFORCE, &send_buffer, sizeof send_buffer))
+        setsockopt(port->out, SOL_SOCKET, SO_SNDBUF, &send_buffer, sizeof send_buffer);
+    bind_to(port->in, side, ETH_P_ALL);
+    bind_to(port->out, out, 0);
+}
+
+static int receive(struct port *port) {
+    int count = 0;
+    for (int64_t offset = 0; count < 4 * BATCH; count++) {
+        struct tpacket2_hdr *header = (void *)(port->ring + (size_t)port->next * port->frame_size);
+        if (!(__atomic_load_n(&header->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER)) break;
+        if (!count) offset = wall_offset_ns();
+        int64_t at_ns = header->tp_sec * (int64_t)SECOND + header->tp_nsec - offset, now = now_ns();
+        if (at_ns > now) at_ns = now; /* the wall clock was set back */
+        if (header->tp_snaplen < header->tp_len) line.dropped++;
+        else link_arrive(&line, at_ns, port - ports, (uint8_t *)header + header->tp_mac, header->tp_snaplen);
+        __atomic_store_n(&header->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
+        port->next = (port->next + 1) % port->frames;
+    }
+    return count;
+}
+
+static void flush(struct port *port) {
+    struct mmsghdr messages[BATCH];
+    struct iovec frames[BATCH];
+    for (int i = 0; i < port->queued; i++) {
+        frames[i] = (struct iovec){port->batch[i]->frame, port->batch[i]->length};
+        messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
+    }
+    for (int done = 0; done < port->queued;) {
+        int sent = sendmmsg(port->out, messages + done, port->queued - done, MSG_DONTWAIT);
+        if (sent <= 0) line.dropped++, sent = 1;
+        done += sent;
+    }
+    while (port->queued) free(port->batch[--port->queued]);
+}
+
+static int release(int64_t until_ns) {
+    int count = 0;
+    for (struct packet *packet; count < 4 * BATCH && (packet = link_depart(&line, until_ns)); count++) {
+        struct port *port = &ports[packet->port];
+        port->batch[port->queued++] = packet;
+        if (port->queued == BATCH) flush(port);
+    }
+    for (int i = 0; i < port_count; i++) flush(&ports[i]);
+    return count;
+}
+
+static void answer(void) {
+    char command[64] = "";
+    if (read(STDIN_FILENO, command, sizeof command - 1) <= 0) {
+        /* Our owner is gone. Forward unimpaired, so that the router still works, until the diversion is removed. */
+        line.queue_count = 0;
+        waits[port_count].fd = -1;
+        return;
+    }
+    if (sscanf(command, "clock %" SCNd64, &line.epoch_ns) != 1) {
+        for (int i = 0; i < port_count; i++) {
+            struct tpacket_stats stats;
+            socklen_t size = sizeof stats;
+            receive(&ports[i]);
+            if (!getsockopt(ports[i].in, SOL_PACKET, PACKET_STATISTICS, &stats, &size)) line.dropped += stats.tp_drops;
+        }
+        printf("%" PRId64, line.dropped);
+        for (struct queue *q = line.queues; q < line.queues + line.queue_count; q++)
+            printf(" %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64, q->passed, q->lost, q->overflowed, q->held);
+    }
+    putchar('\n');
+    fflush(stdout);
+}
+
+/* Sleep until a time or a command; and until a frame, if `for_frames`. */
+static void rest(int64_t until_ns, bool for_frames) {
+    int64_t left = until_ns - now_ns();
+    struct timespec timeout = {left > 0 ? left / SECOND : 0, left > 0 ? left % SECOND : 0};
+    /* ppoll may oversleep by a thousandth of its timeout, unless we run in real time. */
+    if (left > 1000000) left -= left / 512, timeout = (struct timespec){left / SECOND, left % SECOND};
+    int first = for_frames ? 0 : port_count;
+    if (ppoll(waits + first, port_count + 1 - first, until_ns == NEVER ? NULL : &timeout, NULL) <= 0) return;
+    for (int i = first; i < port_count; i++)
+        if (waits[i].revents & POLLERR) errx(1, "a side interface went down");
+    if (waits[port_count].revents) answer();
+}
+
+int main(int argc, char **argv) {
+    port_count = (argc - 3) / 3;
+    if (port_count < 1 || port_count > MAX_PORTS || argc % 3) errx(2, "usage: SPIN RING_BYTES (SIDE OUT MTU)...");
+    if (!link_read(&line, stdin)) errx(2, "cannot read the link");
+    for (int i = 0; i < port_count; i++) {
+        char **words = argv + 3 + 3 * i;
+        open_port(&ports[i], atoi(words[0]), atoi(words[1]), atoi(words[2]), atoi(argv[2]));
+        waits[i] = (struct pollfd){.fd = ports[i].in, .events = POLLIN};
+    }
+    waits[port_count] = (struct pollfd){.fd = STDIN_FILENO, .events = POLLIN};
+    signal(SIGPIPE, SIG_IGN);
+    prctl(PR_SET_TIMERSLACK, 1);
+    bool may_spin = atoi(argv[1]);
+    bool real_time = !sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 10});
+    printf("ready %d\n", real_time);
+    fflush(stdout);
+
+    for (int64_t savings_ns = 0, last_ns = now_ns();;) {
+        int moved = 0;
+        for (int i = 0; i < port_count; i++) moved += receive(&ports[i]);
+        moved += release(now_ns());
+
+        int64_t now = now_ns(), due = link_next_ns(&line);
+        savings_ns += (now - last_ns) / SPIN_SHARE;
+        if (savings_ns > SPIN_SAVINGS_NS) savings_ns = SPIN_SAVINGS_NS;
+        last_ns = now;
+        if (moved >= 8) {
+            rest(due <= now || moved >= 4 * BATCH ? now : now + FLOOD_NS, false);
+        } else if (!may_spin || savings_ns <= 0 || due == NEVER) {
+            rest(due, true);
+        } else if (due - now > SPIN_NS) {
+            rest(due - SPIN_NS, true);
+        } else if (due > now) {
+            int64_t until = due - now > 5000 ? now + 2000 : due; /* back to the rings, until the very end */
+            while (now_ns() < until) {}
+            savings_ns -= until - now;
+        }
+    }
+}

@@ -1,0 +1,77 @@
+"""The `command` workload: any server and any client."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from .workload import (
+    Result,
+    Seconds,
+    Stage,
+    TrialFailed,
+    Workload,
+    last_json,
+    numbers_in,
+    wait_finished,
+    wait_listening,
+)
+
+_GRACE_S = 1  # with no port named, for a server to start
+
+
+class Command(Workload):
+    """Runs any program. The numbers in the last JSON object that the client prints are the outcomes."""
+
+    kind: Literal["command"] = "command"  # pyright: ignore[reportIncompatibleVariableOverride]
+    client: list[str] = Field(
+        min_length=1, description="The client and its arguments. {server} is the server's address."
+    )
+    server: list[str] | None = Field(default=None, min_length=1, description="The server and its arguments.")
+    port: int | None = Field(default=None, ge=1, le=65535, description="Wait until the server listens here.")
+    timeout: Seconds = Field(default=60.0, description="How long the client may take, and the server to listen.")
+
+    def problems(self, study_folder: Path) -> list[str]:
+        found = ["port is set, but there is no server to listen on it"] if self.port and not self.server else []
+        for role, argv in (("server", self.server), ("client", self.client)):
+            if not argv or "{" in argv[0] or shutil.which(study_folder / argv[0] if "/" in argv[0] else argv[0]):
+                continue
+            if " " in argv[0]:
+                hint = 'give each argument as an item of its own, or use ["sh", "-c", "..."]'
+            elif os.path.isfile(study_folder / argv[0]):
+                hint = f"make it executable and write ./{Path(argv[0])}, or put its interpreter before it"
+            else:
+                hint = "install it, or give its path"
+            found.append(f"the {role}'s program {argv[0]!r} cannot be run; {hint}")
+        return found
+
+    def run(self, stage: Stage) -> Result:
+        (client,) = stage.clients
+        words = {
+            "{server}": stage.server.address,
+            "{server6}": stage.server.address6,
+            "{client}": client.address,
+            "{python}": stage.python,
+            "{seed}": str(stage.seed),
+            "{folder}": str(stage.folder),
+        }
+
+        def filled(argv: list[str]) -> list[str]:
+            for word, value in words.items():
+                argv = [argument.replace(word, value) for argument in argv]
+            return argv
+
+        servers = []
+        if self.server:
+            servers.append(stage.server.start(filled(self.server), name="server", cwd=stage.study_folder))
+            if self.port:
+                wait_listening(stage.server, self.port, servers[0], self.timeout)
+            else:
+                servers[0].wait(_GRACE_S)
+        process = client.start(filled(self.client), name="client", cwd=stage.study_folder)
+        wait_finished([process], self.timeout, watching=servers)
+        if not (outcomes := numbers_in(last_json(process))):
+            raise TrialFailed("the last JSON object that the client printed holds no number")
+        return Result(outcomes)

@@ -1,0 +1,88 @@
+"""A UDP echo server, and a client that times round trips to it by the kernel's receive stamps.
+
+python -m laglab.experiments.echo serve
+python -m laglab.experiments.echo probe ADDRESS [--count N] [--interval-ms MS]
+"""
+
+import argparse
+import json
+import random
+import select
+import socket
+import statistics
+import struct
+import sys
+import time
+
+PORT = 7007
+_TIMESTAMP_NS = 35  # SO_TIMESTAMPNS
+_PROBE = struct.Struct("!Iq")  # its number, and the time that it spent in the server
+
+
+def _stamping(family: socket.AddressFamily) -> socket.socket:
+    udp = socket.socket(family, socket.SOCK_DGRAM)
+    udp.setsockopt(socket.SOL_SOCKET, _TIMESTAMP_NS, 1)
+    return udp
+
+
+def _receive(udp: socket.socket) -> tuple[bytes, int, tuple[str, int]]:
+    data, notes, _, sender = udp.recvmsg(2048, 64)
+    seconds, nanoseconds = struct.unpack("ll", notes[0][2])
+    return data, seconds * 10**9 + nanoseconds, sender
+
+
+def serve(port: int) -> None:
+    with _stamping(socket.AF_INET) as udp:
+        udp.bind(("", port))
+        while True:
+            data, arrived_ns, sender = _receive(udp)
+            if len(data) == _PROBE.size:
+                udp.sendto(_PROBE.pack(_PROBE.unpack(data)[0], time.time_ns() - arrived_ns), sender)
+
+
+def probe(address: str, port: int, count: int, interval_s: float, patience_s: float) -> list[float]:
+    """Round trips in milliseconds, less the server's own time. Gaps vary, so that probes keep no step with other traffic."""
+    sent_ns: list[int] = []
+    rtts: dict[int, float] = {}
+    with _stamping(socket.AF_INET) as udp:
+        due = time.monotonic()
+        while len(rtts) < count:
+            if select.select([udp], [], [], max(0, due - time.monotonic()))[0]:
+                data, arrived_ns, _ = _receive(udp)
+                number, served_ns = _PROBE.unpack(data)
+                rtts.setdefault(number, (arrived_ns - sent_ns[number] - served_ns) / 1e6)
+            elif len(sent_ns) == count:
+                break
+            else:
+                data = _PROBE.pack(len(sent_ns), 0)
+                sent_ns.append(time.time_ns())
+                udp.sendto(data, (address, port))
+                due = time.monotonic() + (interval_s * random.uniform(0.5, 1.5) if len(sent_ns) < count else patience_s)
+    return list(rtts.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("role", choices=["serve", "probe"])
+    parser.add_argument("address", nargs="?")
+    parser.add_argument("--port", type=int, default=PORT)
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--interval-ms", type=float, default=10)
+    parser.add_argument("--patience-s", type=float, default=3, help="how long to wait for the last replies")
+    options = parser.parse_args()
+    if options.role == "serve":
+        return serve(options.port)
+    rtts = probe(options.address, options.port, options.count, options.interval_ms / 1000, options.patience_s)
+    if not rtts:
+        sys.exit("no probe was answered")
+    summary = {
+        "worst_wait_ms": max(rtts) - min(rtts),
+        "median_rtt_ms": statistics.median(rtts),
+        "unanswered": options.count - len(rtts),
+        "rtts_ms": rtts,
+    }
+    print(json.dumps(summary))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""What a study varies: `[vary]` and `[[condition]]` as overrides of its settings, and as columns of its results."""
+
+import copy
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..emulator.findings import Key, Problem
+from ..emulator.units import NS_PER_MS, parse_duration_s
+
+MAX_CONDITIONS = 5000
+PLAYER = re.compile(r"player([1-9][0-9]?)")
+_TABLES = ("workload", "background", "link")
+_LINK_UNITS = {
+    **dict.fromkeys(["rtt", "delay", "jitter", "trace_interval", "repeat"], ("_ms", 1 / NS_PER_MS)),
+    **dict.fromkeys(["loss", "duplicate"], ("_pct", 100)),
+    "rate": ("_kbps", 1e-3),
+}
+
+Setting = tuple[str, ...]  # a path from the top of the file, such as ("link", "down", "delay")
+
+
+@dataclass(frozen=True)
+class Override:
+    setting: Setting
+    value: Any
+    written_at: Key
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One condition as written."""
+
+    overrides: Sequence[Override]
+    name: str = ""
+
+    @property
+    def label(self) -> str:
+        words = [f"{dotted(o.setting)}={o.value if isinstance(o.value, str) else json.dumps(o.value, default=str)}"
+                 for o in self.overrides if not self.name or o.written_at[0] == "vary"]  # fmt: skip
+        return ", ".join([self.name, *words] if self.name else words) or "as set"
+
+    def applied_to(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        tables = {name: copy.deepcopy(data[name]) for name in _TABLES if isinstance(data.get(name), dict)}
+        for override in self.overrides:
+            table = tables
+            for name in override.setting[:-1]:
+                if not isinstance(table.get(name), dict):
+                    table[name] = {}
+                table = table[name]
+            table[override.setting[-1]] = override.value
+        return tables
+
+    def placed(self, problem: Problem, data: Mapping[str, Any]) -> Problem:
+        """A problem with an overridden setting belongs where the override was written."""
+        for override in self.overrides:
+            inside = problem.key[: len(override.setting)] == override.setting
+            on_the_way = problem.key == override.setting[: len(problem.key)] and dig(data, problem.key) is None
+            if inside or on_the_way:
+                return Problem(override.written_at, problem.code, problem.message)
+        return problem
+
+
+def dig(holder: Any, path: Key) -> Any:
+    for name in path:
+        holder = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, str(name), None)
+    return holder
+
+
+def setting_of(key: str) -> Setting:
+    path = tuple(key.split("."))
+    return path if path[0] in _TABLES and len(path) > 1 else ("link", *path)
+
+
+def dotted(setting: Setting) -> str:
+    return ".".join(setting[1:] if setting[0] == "link" else setting)
+
+
+def _leaves(table: Mapping[str, Any], at: Key, prefix: str = "") -> Iterator[Override]:
+    """TOML reads an unquoted dotted key as tables within tables."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*at, name), f"{prefix}{name}.")
+        else:
+            yield Override(setting_of(prefix + name), value, (*at, name))
+
+
+def variants(vary: Mapping[str, Any], conditions: Sequence[Mapping[str, Any]]) -> tuple[list[Variant], list[Problem]]:
+    problems, factors = [], {}
+    for leaf in _leaves(vary, ("vary",)):
+        if not isinstance(leaf.value, list) or not leaf.value:
+            problems.append(
+                Problem(leaf.written_at, "bad-value", 'should be a list of levels, such as ["0ms", "100ms"]')
+            )
+        elif leaf.setting in factors:
+            problems.append(Problem(leaf.written_at, "conflict", "this setting is varied twice"))
+        elif leaf.setting == ("workload", "kind"):
+            problems.append(Problem(leaf.written_at, "conflict", "a study has one kind of workload"))
+        else:
+            factors[leaf.setting] = [Override(leaf.setting, v, (*leaf.written_at, i)) for i, v in enumerate(leaf.value)]
+    sets = []
+    for index, table in enumerate(conditions):
+        leaves = list(_leaves({key: value for key, value in table.items() if key != "label"}, ("condition", index)))
+        clashes = [leaf for leaf in leaves if leaf.setting in factors or leaf.setting == ("workload", "kind")]
+        problems += [Problem(leaf.written_at, "conflict", "this is in [vary] too, or cannot vary") for leaf in clashes]
+        sets.append(Variant([leaf for leaf in leaves if leaf not in clashes], str(table.get("label", ""))))
+    if (count := max(1, len(sets)) * math.prod(map(len, factors.values()))) > MAX_CONDITIONS:
+        message = f"{count:,} conditions are more than the limit of {MAX_CONDITIONS:,}"
+        return [], [*problems, Problem(("vary",), "too-large", message)]
+    combinations = itertools.product(sets or [Variant([])], *factors.values())
+    return [Variant([*first.overrides, *rest], first.name) for first, *rest in combinations], problems
+
+
+def factor(setting: Setting, tables: Mapping[str, Any], written: Any) -> tuple[str, Any]:
+    """A setting's column and its value there, given the validated tables and the value as written, if it was."""
+    holder, value = dig(tables, setting[:-1]), dig(tables, setting)
+    column = "_".join(setting if setting[0] == "background" else setting[1:])
+    if setting[0] != "workload" and setting[-1] in _LINK_UNITS:
+        suffix, scale = _LINK_UNITS[setting[-1]]
+        if setting[-1] == "rate" and not value:
+            return column + suffix, "unlimited"
+        return column + suffix, round((value or 0) * scale, 9)
+    field = type(holder).model_fields.get(setting[-1]) if isinstance(holder, BaseModel) else None
+    if field and parse_duration_s.__name__ in repr(field):
+        return column + "_s", value
+    if isinstance(value, str | int | float):
+        return column, value
+    return column, "default" if written is None else json.dumps(written, default=str)

@@ -1,0 +1,44 @@
+"""The studies that come with LagLab, and new study files made from them."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+from ..emulator.errors import InputError
+from ..emulator.validation import nearest
+
+_FOLDER = Path(__file__).with_name("studies")
+_STARTER = Path(__file__).with_name("templates") / "study.toml"
+
+
+def shipped_studies() -> dict[str, str]:
+    """Each one's name and description."""
+    paths = sorted(_FOLDER.glob("*.toml"))
+    return {path.stem: tomllib.loads(path.read_text(encoding="utf-8")).get("description", "") for path in paths}
+
+
+def locate_study(study: Path | str) -> Path:
+    """A file, or else the shipped study of that name."""
+    path = Path(study)
+    if len(path.parts) != 1 or path.suffix or path.is_file():
+        return path
+    if path.name not in (names := shipped_studies()):
+        beside = path.with_suffix(".toml")
+        hint = f"did you mean {beside}?" if beside.is_file() else nearest(path.name, names)
+        raise InputError(f"there is no file or shipped study called {path.name!r}; {hint}")
+    return _FOLDER / f"{path.name}.toml"
+
+
+def start_study(path: Path, based_on: str | None = None) -> None:
+    """Write a new study file: a commented starter, or a copy of another study."""
+    try:
+        text = (locate_study(based_on) if based_on else _STARTER).read_text(encoding="utf-8")
+        name = json.dumps(path.stem, ensure_ascii=False)
+        text = re.sub(r'^name = ".*"', lambda _: f"name = {name}", text, count=1, flags=re.MULTILINE)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{path} exists already, and is left as it is; choose another name") from None
+    except OSError as error:
+        raise InputError(f"cannot make {path}: {error.strerror}: {error.filename}") from error

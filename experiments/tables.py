@@ -1,0 +1,54 @@
+"""The tables of a study file, other than its link and its workload."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ..emulator.engine import EngineName
+from ..emulator.settings import Delay
+from ..emulator.tomlfile import FileKeys
+from ..emulator.units import NS_PER_MS
+from ..emulator.validation import Table
+from .workload import Seconds
+
+
+class TestbedSettings(Table):
+    """Where trials run."""
+
+    __test__ = False  # to pytest, which would collect it by its name
+
+    kind: Literal["local"] = "local"
+    engine: EngineName = Field(default="auto", description="auto is netem where the kernel has it, and else wire.")
+    recorder: Literal["builtin", "pyshark"] = "builtin"
+    snap_length: int = Field(default=65535, ge=96, le=65535, description="The bytes kept of each frame.")
+    rtt_includes_base: bool = Field(default=False, description="Count the testbed's own round trip toward rtt.")
+
+
+class Design(Table):
+    """How often, and in what order, conditions are tried."""
+
+    repeats: int = Field(default=3, ge=1, description="Blocks, each with every condition once, in random order.")
+    retries: int = Field(default=2, ge=0, le=10, description="Further attempts at an unfaithful trial.")
+    subject: str | None = Field(default=None, description="The key of [vary] whose levels are subjects.")
+    every: Seconds | None = Field(default=None, description="The least time from one trial's start to the next.")
+
+
+class AuditSettings(Table):
+    """How closely a trial's packets must agree with its link."""
+
+    tolerance: Annotated[Delay, Field(gt=0)] = Field(default=NS_PER_MS, description="For the median one-way delay.")
+
+
+class StudyHead(FileKeys):
+    name: str | None = Field(default=None, min_length=1, max_length=200, description="Otherwise the file's own name.")
+    description: str = ""
+    seed: int | None = Field(default=None, ge=0, lt=2**63, description="Drawn and stored when absent.")
+    testbed: TestbedSettings = Field(default_factory=TestbedSettings)
+    design: Design = Field(default_factory=Design)
+    audit: AuditSettings = Field(default_factory=AuditSettings)
+    # These are validated once for each condition, with its overrides in place.
+    workload: dict[str, Any]
+    link: dict[str, Any] = {}
+    background: dict[str, Any] | None = None
+    vary: dict[str, Any] = Field(default={}, description="Lists of levels. Every combination is a condition.")
+    condition: list[dict[str, Any]] = Field(default=[], description="Sets of settings, each crossed with [vary].")

@@ -1,0 +1,97 @@
+"""A trial's two captures as the packets that went into, and came out of, each queue."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ...captures.addresses import in_network
+from ...captures.columns import LATER_FRAGMENT
+from ...captures.matching import match_packets
+from ...emulator.distributions import jitter_table
+from ...emulator.link import Network, Queue, Timeline
+
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """One queue's packets. Times count from the start of the link's timelines."""
+
+    sent_ns: Integers  # when each packet reached the router, in order
+    ip_bytes: Integers
+    origin: Integers  # for each copy that left the router, in order of leaving: the packet that it is a copy of
+    left_ns: Integers
+    ambiguous: bool = False  # identical packets, some lost, leave it open which copy is of which
+    strays: int = 0  # left the router without being seen to enter
+
+    @property
+    def delay_ns(self) -> Integers:
+        return self.left_ns - self.sent_ns[self.origin]
+
+    @property
+    def copies(self) -> Integers:
+        return np.bincount(self.origin, minlength=len(self.sent_ns))
+
+
+def _queue_numbers(packets: pd.DataFrame, queues: Sequence[Queue]) -> Integers:
+    """The first queue that matches each packet, or -1. Packets that look alike are judged once."""
+    ports = packets[["sport", "dport"]].to_numpy().astype(np.int64)
+    named = sorted({queue.rule.port for queue in queues if queue.rule.port})
+    # Only a datagram's first fragment shows the router its ports.
+    shown = np.isin(ports, named) & (packets["fragment"].to_numpy() != LATER_FRAGMENT)[:, None]
+    looks = packets[["src", "dst", "protocol"]].assign(a=(ports * shown)[:, 0], b=(ports * shown)[:, 1])
+    kind = looks.groupby(list(looks), observed=True, sort=False).ngroup().to_numpy()
+    looks = looks.iloc[np.unique(kind, return_index=True)[1]]
+    protocol, a, b = (looks[name].to_numpy() for name in ("protocol", "a", "b"))
+    within: dict[tuple[str, Network], Flags] = {}
+    numbers = np.full(len(looks), -1)
+    for number, queue in enumerate(queues):
+        matches = numbers < 0
+        for end in zip(("src", "dst"), queue.ends, strict=True):
+            if matches.any():
+                if end not in within:
+                    within[end] = in_network(looks[end[0]], end[1])
+                matches &= within[end]
+        if queue.protocols:
+            matches &= np.isin(protocol, queue.protocols)
+        if queue.rule.port:
+            matches &= (a == queue.rule.port) | (b == queue.rule.port)
+        numbers[matches] = number
+    return numbers[kind]
+
+
+def _delay_bounds_ns(timeline: Timeline, tolerance_ns: int) -> tuple[int, int]:
+    least, most = [], []
+    for step in timeline.steps:
+        table = jitter_table(step) if step.jitter_ns else (0,)
+        queued_ns = step.queue_limit * 1500 * 8e9 / step.rate_bps if step.rate_bps else 0
+        least.append(step.delay_ns + step.jitter_ns * table[0])
+        most.append(step.delay_ns + step.jitter_ns * table[-1] + queued_ns)
+    return int(max(0, min(least) - tolerance_ns)), int(max(most) + 5 * tolerance_ns)
+
+
+def traffic_by_queue(
+    entering: pd.DataFrame, leaving: pd.DataFrame, queues: Sequence[Queue], epoch_ns: int, tolerance_ns: int
+) -> Iterator[tuple[int, Traffic]]:
+    """For packets that cross the router one way: each queue that saw any, by its number."""
+    entering, leaving = (table.sort_values("time_ns", kind="stable") for table in (entering, leaving))
+    went_in, came_out = _queue_numbers(entering, queues), _queue_numbers(leaving, queues)
+    entering, went_in = entering.loc[went_in >= 0], went_in[went_in >= 0]
+    leaving, came_out = leaving.loc[came_out >= 0], came_out[came_out >= 0]
+    used = np.union1d(went_in, came_out)
+    bounds = np.zeros((len(queues), 2), dtype=np.int64)
+    for number in used:
+        bounds[number] = _delay_bounds_ns(queues[number].timeline, tolerance_ns)
+    matches = match_packets(entering, leaving, delay_bounds_ns=(bounds[went_in, 0], bounds[went_in, 1]))
+    sent_ns, left_ns = (table["time_ns"].to_numpy() - epoch_ns for table in (entering, leaving))
+    sizes = entering["ip_bytes"].to_numpy().astype(np.int64)
+    for number in used:
+        rows, mine = np.flatnonzero(went_in == number), came_out == number
+        matched = mine & (matches.sent_row >= 0)
+        origin = np.searchsorted(rows, matches.sent_row[matched])
+        ambiguous, strays = bool(matches.ambiguous[matched].any()), int(mine.sum() - matched.sum())
+        yield int(number), Traffic(sent_ns[rows], sizes[rows], origin, left_ns[matched], ambiguous, strays)

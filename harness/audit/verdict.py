@@ -1,0 +1,160 @@
+"""The verdict on one trial, from its two captures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...captures.addresses import in_network
+from ...captures.reader import read_capture
+from ...emulator.link import Queue, Rule, queues_of
+from ...emulator.units import NS_PER_MS
+from ..testbeds.seam import CLIENT_CAPTURE, SERVER_CAPTURE, Evidence
+from . import delay, loss
+from .traffic import Traffic, traffic_by_queue
+
+CHANCE = 1 / 2000  # of failing a right trial by luck alone, shared among all of its checks
+_MOST_UNRECORDED = 0.01
+_SAME_MOMENT_NS = 100_000  # packets this close may swap between the recorder and the link
+_CHANGE_TOLERANCES = {"wire": 1, "netem": 4}  # how late a scheduled change may take hold
+
+
+@dataclass(frozen=True)
+class QueueAudit:
+    """What one rule did to packets going one way. Delays are one-way, and None where nothing got through."""
+
+    rule: str
+    direction: str
+    sent: int
+    received: int
+    lost: int  # neither overflow nor the recorder's drops
+    overflowed: int
+    duplicated: int
+    reordered: int
+    loss_pct: float | None
+    reordered_pct: float | None
+    requested_ms: float
+    expected_ms: float | None  # the median that the link should give this traffic
+    mean_ms: float | None
+    median_ms: float | None
+    sd_ms: float | None
+    p05_ms: float | None
+    p95_ms: float | None
+    recorder_drops: int  # of the whole trial
+    problems: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Audit:
+    queues: Sequence[QueueAudit]
+    problems: Sequence[str]
+
+    @property
+    def faithful(self) -> bool:
+        return not self.problems
+
+
+def audit_queue(
+    queue: Queue,
+    traffic: Traffic,
+    *,
+    overflowed: int = 0,
+    unrecorded: int = 0,
+    tolerance_ns: int = NS_PER_MS,
+    engine: str = "wire",
+    chance: float = CHANCE,
+) -> QueueAudit:
+    timeline, copies = queue.timeline, traffic.copies
+    chance /= delay.CHECKS + loss.CHECKS
+    change_ns = _CHANGE_TOLERANCES[engine] * tolerance_ns
+    problems = list(loss.judge_loss(timeline, traffic, overflowed, unrecorded, change_ns, chance))
+    if traffic.strays > unrecorded:
+        problems.append(f"{traffic.strays} packets left the router that were not seen to enter it")
+    expected_ms = mean = median = deviation = low = high = None
+    reordered, received = 0, len(traffic.origin)
+    if received:
+        expected_ns, late = delay.judge_delay(timeline, traffic, tolerance_ns, change_ns, chance)
+        expected_ms, problems = expected_ns / NS_PER_MS, late + problems
+        delays_ms = traffic.delay_ns / NS_PER_MS
+        low, median, high = map(float, np.percentile(delays_ms, [5, 50, 95]))
+        mean, deviation = float(delays_ms.mean()), float(delays_ms.std(ddof=int(received > 1)))
+        order = np.argsort(traffic.origin, kind="stable")
+        left_ns = traffic.left_ns[order][None].astype(float)
+        reordered = int(delay.overtaken(traffic.sent_ns[traffic.origin[order]], left_ns, _SAME_MOMENT_NS).sum())
+    lost = max(0, int((copies == 0).sum()) - overflowed)
+    return QueueAudit(
+        rule=queue.rule.label,
+        direction=queue.direction,
+        sent=len(copies),
+        received=received,
+        lost=lost,
+        overflowed=overflowed,
+        duplicated=int((copies > 1).sum()),
+        reordered=reordered,
+        loss_pct=100 * lost / len(copies) if len(copies) else None,
+        reordered_pct=100 * reordered / received if received else None,
+        requested_ms=timeline.nominal_delay_ns / NS_PER_MS,
+        expected_ms=expected_ms,
+        mean_ms=mean,
+        median_ms=median,
+        sd_ms=deviation,
+        p05_ms=low,
+        p95_ms=high,
+        recorder_drops=unrecorded,
+        problems=problems,
+    )
+
+
+def audit_trial(
+    folder: Path,
+    rules: Sequence[Rule],
+    evidence: Evidence,
+    clients: Sequence[str],
+    servers: Sequence[str],
+    *,
+    engine: str,
+    tolerance_ns: int = NS_PER_MS,
+) -> Audit:
+    """Judge the packets between `clients` and `servers` (addresses or networks) against the rules."""
+    client_side, server_side = read_capture(folder / CLIENT_CAPTURE), read_capture(folder / SERVER_CAPTURE)
+    queues = list(queues_of(rules))
+    # With its clock never started, a link stays at its first step.
+    times = np.concatenate([client_side["time_ns"].to_numpy(), server_side["time_ns"].to_numpy(), [0]])
+    epoch_ns = int(times.max()) if evidence.epoch_ns is None else evidence.epoch_ns
+    traffic: dict[int, Traffic] = {}
+    for sources, targets, sides in (
+        (clients, servers, (client_side, server_side)),
+        (servers, clients, (server_side, client_side)),
+    ):
+        entering, leaving = (t.loc[in_network(t["src"], *sources) & in_network(t["dst"], *targets)] for t in sides)
+        traffic.update(traffic_by_queue(entering, leaving, queues, epoch_ns, tolerance_ns))
+
+    unrecorded = evidence.recorder_drops
+    audits = []
+    for number, packets in sorted(traffic.items()):
+        counts = evidence.reading.counts[number]
+        audit = audit_queue(
+            queues[number],
+            packets,
+            overflowed=counts.overflowed,
+            unrecorded=unrecorded,
+            tolerance_ns=tolerance_ns,
+            engine=engine,
+            chance=CHANCE / len(traffic),
+        )
+        # Where the recorder missed packets, the capture cannot tell them from loss, and the engine's count stands in.
+        if unrecorded and audit.sent:
+            audit = replace(audit, lost=counts.lost, loss_pct=100 * counts.lost / max(audit.sent, counts.lost))
+        audits.append(audit)
+
+    problems = [f"{audit.rule} {audit.direction}: {problem}" for audit in audits for problem in audit.problems]
+    if not audits:
+        problems.append("no packet crossed the router, so the link had no effect; does the client use {server}?")
+    if evidence.reading.dropped:
+        problems.insert(0, f"the engine could not keep up, and dropped {evidence.reading.dropped} packets")
+    if unrecorded > _MOST_UNRECORDED * (len(client_side) + len(server_side)):
+        problems.insert(
+            0, f"the recorder dropped {unrecorded} packets, too many for an audit; lower snap_length or the rate"
+        )
+    return Audit(audits, problems)

@@ -1,0 +1,72 @@
+"""Calibrating a testbed: its own round trip, and its error across a sweep of delays."""
+
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..emulator.link import Impairment, Link
+from ..emulator.units import NS_PER_MS, NS_PER_S
+from ..experiments.echo import PORT
+from ..experiments.workload import last_json, wait_finished, wait_listening
+from .testbeds.seam import Testbed, player_rules
+
+_PROBES = 200
+_INTERVAL_MS = 5
+
+
+@dataclass(frozen=True)
+class Level:
+    """Errors are of the round trip: measured, less the base, less the requested."""
+
+    requested_ms: float
+    measured_ms: float
+    median_error_ms: float
+    p95_error_ms: float
+    lost: int
+    ok: bool
+
+
+@dataclass(frozen=True)
+class Calibration:
+    engine: str
+    base_rtt_ms: float
+    tolerance_ms: float
+    levels: Sequence[Level]
+
+    @property
+    def ok(self) -> bool:
+        return all(level.ok for level in self.levels)
+
+
+def _round_trips_ms(testbed: Testbed, rtt_ns: int | None) -> list[float]:
+    """Through a link of this round trip, or through the bare router."""
+    with tempfile.TemporaryDirectory(prefix="laglab-") as folder, testbed.hosts(Path(folder)) as hosts:
+        if rtt_ns is not None:
+            hosts.apply(player_rules(hosts.clients, [Link.steady(Impairment(rtt_ns // 2))]))
+        echo = [hosts.python, "-m", "laglab.experiments.echo"]
+        server = hosts.server.start([*echo, "serve"], name="echo")
+        wait_listening(hosts.server, PORT, server, 60)
+        patience_s = (rtt_ns or 0) / NS_PER_S + 2
+        options = [f"--count={_PROBES}", f"--interval-ms={_INTERVAL_MS}", f"--patience-s={patience_s}"]
+        client = hosts.clients[0].start([*echo, "probe", hosts.server.address, *options], name="probe")
+        wait_finished([client], 60 + patience_s, watching=[server])
+        return last_json(client)["rtts_ms"]
+
+
+def base_rtt_ms(testbed: Testbed) -> float:
+    """The median round trip between a client and the server with no link applied."""
+    return statistics.median(_round_trips_ms(testbed, None))
+
+
+def calibrate(testbed: Testbed, rtts_ns: Sequence[int], tolerance_ns: int = NS_PER_MS) -> Calibration:
+    """A level passes with nothing lost, its median error within the tolerance and its 95th percentile within five."""
+    base_ms, tolerance_ms, levels = base_rtt_ms(testbed), tolerance_ns / NS_PER_MS, []
+    for rtt_ns in rtts_ns:
+        measured = _round_trips_ms(testbed, rtt_ns)
+        errors = sorted(each - base_ms - rtt_ns / NS_PER_MS for each in measured)
+        median, high, lost = statistics.median(errors), errors[(len(errors) - 1) * 19 // 20], _PROBES - len(errors)
+        ok = abs(median) <= tolerance_ms and high <= 5 * tolerance_ms and not lost
+        levels.append(Level(rtt_ns / NS_PER_MS, statistics.median(measured), median, high, lost, ok))
+    return Calibration(testbed.engine, base_ms, tolerance_ms, levels)

@@ -1,0 +1,19 @@
+"""The pytest plug-in."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from .livelink import LiveLink
+
+
+@pytest.fixture
+def laglab_link() -> Iterator[Callable[..., "LiveLink"]]:
+    """Call with link keys, as in `laglab_link(rtt="100ms")`, for a client and a server that last until the test ends."""
+    from .livelink import open_link
+
+    with ExitStack() as stack:
+        yield lambda **keys: stack.enter_context(open_link(**keys))

@@ -1,0 +1,1 @@
+"""Testbeds: where a trial's hosts and router come from."""

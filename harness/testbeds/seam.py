@@ -1,0 +1,90 @@
+"""The testbed seam: what the runner asks of any place where trials run."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from importlib import import_module
+from ipaddress import ip_network
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from ...emulator.engine import Reading
+from ...emulator.link import Link, Rule
+
+if TYPE_CHECKING:
+    from ...experiments.tables import TestbedSettings
+    from ...experiments.workload import Host
+
+TESTBEDS = {"local": (".local", "LocalTestbed")}
+SERVER_CAPTURE, CLIENT_CAPTURE = "server.pcap", "client.pcap"  # the router's two sides
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the router knows of a trial, beside its captures."""
+
+    reading: Reading
+    epoch_ns: int | None  # when the link's timelines started, on the captures' clock
+    recorder_drops: int
+
+
+class Hosts(Protocol):
+    """The machines of one trial. Nothing that was started on them outlives it."""
+
+    @property
+    def server(self) -> "Host": ...
+
+    @property
+    def clients(self) -> Sequence["Host"]: ...
+
+    @property
+    def python(self) -> str: ...
+
+    def apply(self, rules: Sequence[Rule], seed: int | None = None) -> None: ...
+
+    def record(self) -> None:
+        """Record both sides of the router. No packet is missed once this returns."""
+        ...
+
+    def start_clock(self, *, with_first_client: bool = False) -> None:
+        """Start the link's schedule: now, or when a program next starts on a client."""
+        ...
+
+    def finish(self) -> Evidence:
+        """Stop every program, let the link empty, and leave the whole captures in the trial's folder."""
+        ...
+
+
+class Testbed(Protocol):
+    @property
+    def engine(self) -> str:
+        """Never `auto`."""
+        ...
+
+    def hosts(
+        self, folder: Path, clients: int = 1, server_networks: Sequence[str] = (), *, crowded: bool = False
+    ) -> AbstractContextManager[Hosts]:
+        """Hosts with nothing impaired yet. `crowded` says that other trials run at the same time."""
+        ...
+
+    def close(self) -> None:
+        """End every trial at once. Any thread may call it, more than once."""
+        ...
+
+
+def addresses_of(hosts: Sequence["Host"]) -> list[str]:
+    return [address for host in hosts for address in (host.address, host.address6) if address]
+
+
+def player_rules(clients: Sequence["Host"], links: Sequence[Link]) -> list[Rule]:
+    """Each client behind its own link."""
+    return [
+        Rule(ip_network(address), link, name=f"player{number}")
+        for number, (client, link) in enumerate(zip(clients, links, strict=True), 1)
+        for address in addresses_of([client])
+    ]
+
+
+def open_testbed(settings: "TestbedSettings") -> Testbed:
+    module, member = TESTBEDS[settings.kind]
+    return getattr(import_module(module, __package__), member)(settings)

@@ -1,0 +1,125 @@
+"""One attempt at one trial: apply the link, record, run the workload, and audit."""
+
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import Semaphore
+
+from ..captures.errors import CaptureError, RecordingError
+from ..emulator.errors import InputError, RunError
+from ..experiments.order import derive_seed
+from ..experiments.study import Study
+from ..experiments.workload import Result, Stage, numbers_in
+from .audit.verdict import Audit, audit_trial
+from .results import RESERVED_COLUMNS
+from .store import Attempt, PlannedTrial
+from .testbeds.seam import Testbed, addresses_of, player_rules
+
+_REASONS_KEPT = 4
+
+
+def _fresh_folder(folder: Path) -> None:
+    """What an interrupted attempt left is moved aside."""
+    if folder.exists():
+        names = (folder.with_name(f"{folder.name}-interrupted-{number}") for number in range(1, 10**6))
+        folder.rename(next(name for name in names if not name.exists()))
+    folder.mkdir(parents=True)
+
+
+@contextmanager
+def _logged(folder: Path) -> Iterator[None]:
+    """A mistake in a workload's own code fails its trial like any other crash."""
+    try:
+        yield
+    except (InputError, RunError, CaptureError, RecordingError, OSError):
+        raise
+    except Exception as error:
+        (folder / "workload.log").write_text(traceback.format_exc())
+        raise RunError(f"the workload raised {error!r}; see workload.log") from error
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all trials of a run share."""
+
+    study: Study
+    testbed: Testbed
+    folder: Path
+    seed: int
+    crowded: bool
+    base_rtt_ns: int  # taken off each link, where the study's rtt is the total
+    chores: Semaphore  # held to set up or to audit, so that these bursts of work leave the running games some CPU
+
+    def _play(self, trial: PlannedTrial, number: int, folder: Path) -> tuple[Result, Audit]:
+        condition = self.study.conditions[trial.condition - 1]
+        workload, networks = condition.workload, condition.workload.server_networks()
+        with ExitStack() as stack:
+            with self.chores:
+                hosts = stack.enter_context(
+                    self.testbed.hosts(folder, len(condition.links), networks, crowded=self.crowded)
+                )
+                rules = [
+                    *workload.rules([client.address for client in hosts.clients], self.study.folder),
+                    *player_rules(hosts.clients, [link.shortened(self.base_rtt_ns) for link in condition.links]),
+                ]
+                hosts.apply(rules, derive_seed(trial.seed, "link", number))
+                hosts.record()
+            block_seed = derive_seed(self.seed, "block", trial.block)
+            stage = Stage(
+                hosts.server, hosts.clients, hosts.python, folder.resolve(), self.study.folder, trial.seed, block_seed
+            )
+            background = condition.background.start(stage) if condition.background else []
+            hosts.start_clock(with_first_client=True)
+            try:
+                result = workload.run(stage)
+                if ended := [process.name for process in background if process.wait(0) is not None]:
+                    raise RunError(f"{ended[0]} ended before the workload did")
+            finally:
+                # A failed trial keeps its whole captures too. And if the link broke, that is the cause to report.
+                evidence = hosts.finish()
+        clients, servers = addresses_of(hosts.clients), [*addresses_of([hosts.server]), *networks]
+        tolerance_ns = self.study.settings.audit.tolerance
+        with self.chores:
+            return result, audit_trial(
+                folder, rules, evidence, clients, servers, engine=self.testbed.engine, tolerance_ns=tolerance_ns
+            )
+
+    def _columns(self, outcomes: Mapping[str, float]) -> dict[str, float]:
+        """An outcome keeps its name, unless trials.csv has a column of that name already."""
+        taken = {*RESERVED_COLUMNS, *self.study.factors, ""}
+        return {f"outcome_{name}" if name in taken else name: value for name, value in numbers_in(outcomes).items()}
+
+    def attempt(self, trial: PlannedTrial, number: int, lane: int) -> Attempt:
+        relative = f"trials/{trial.trial:04}-{number}"
+        folder = self.folder / relative
+        _fresh_folder(folder)
+        started, start_s = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
+        try:
+            with _logged(folder):
+                result, audit = self._play(trial, number, folder)
+        except (InputError, RunError, CaptureError, RecordingError, OSError) as error:
+            return Attempt(
+                trial.trial, number, "failed", False, str(error), relative, started, time.monotonic() - start_s, lane
+            )
+        reasons = [*result.faults, *audit.problems]
+        if len(reasons) > _REASONS_KEPT:
+            reasons[_REASONS_KEPT:] = [f"and {len(reasons) - _REASONS_KEPT} more"]
+        return Attempt(
+            trial=trial.trial,
+            attempt=number,
+            status="ok",
+            faithful=not reasons,
+            reason="; ".join(reasons),
+            folder=relative,
+            started=started,
+            duration_s=time.monotonic() - start_s,
+            lane=lane,
+            outcomes=self._columns(result.outcomes),
+            players=[self._columns(player) for player in result.players],
+            audit=[asdict(queue) for queue in audit.queues],
+            story=result.story,
+        )
