@@ -1,27 +1,15 @@
-"""The tables of a study file, other than its link and its workload."""
+"""The tables of a study file, other than its testbed, link and workload."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..emulator.engine import EngineName
 from ..emulator.settings import Delay
 from ..emulator.tomlfile import FileKeys
 from ..emulator.units import NS_PER_MS
 from ..emulator.validation import Table
+from .testbed import TestbedSettings
 from .workload import Seconds
-
-
-class TestbedSettings(Table):
-    """Where trials run."""
-
-    __test__ = False  # to pytest, which would collect it by its name
-
-    kind: Literal["local"] = "local"
-    engine: EngineName = Field(default="auto", description="auto is netem where the kernel has it, and else wire.")
-    recorder: Literal["builtin", "pyshark"] = "builtin"
-    snap_length: int = Field(default=65535, ge=96, le=65535, description="The bytes kept of each frame.")
-    rtt_includes_base: bool = Field(default=False, description="Count the testbed's own round trip toward rtt.")
 
 
 class Design(Table):
@@ -48,7 +36,7 @@ class StudyHead(FileKeys):
     audit: AuditSettings = Field(default_factory=AuditSettings)
     # These are validated once for each condition, with its overrides in place.
     workload: dict[str, Any]
-    link: dict[str, Any] = {}
+    link: dict[str, Any] = Field(default={})
     background: dict[str, Any] | None = None
     vary: dict[str, Any] = Field(default={}, description="Lists of levels. Every combination is a condition.")
     condition: list[dict[str, Any]] = Field(default=[], description="Sets of settings, each crossed with [vary].")

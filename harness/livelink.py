@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..emulator.engine import EngineName
 from ..emulator.linkfile import make_link
-from ..experiments.tables import TestbedSettings
+from ..experiments.testbed import TestbedSettings
 from ..experiments.workload import wait_listening
 from .testbeds.local import LocalHosts, LocalProcess, LocalTestbed
 from .testbeds.seam import addresses_of, player_rules

@@ -1,21 +1,14 @@
-"""`laglab run`, `init`, `plan` and `studies`."""
+"""`laglab init`, `plan` and `studies`."""
 
-import signal
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...emulator.errors import InputError
 from .output import JsonFlag, note, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
     from ...experiments.study import Study
-    from ..runner import Progress
 
 app = typer.Typer()
 
@@ -23,7 +16,7 @@ StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, o
 Lanes = Annotated[int | None, typer.Option(help="Trials at once. By default, what suits the workload and machine.")]
 
 
-def _load(name: str) -> "Study":
+def load(name: str) -> "Study":
     from ...experiments.study import load_study
 
     study = load_study(name)
@@ -32,87 +25,11 @@ def _load(name: str) -> "Study":
     return study
 
 
-def _span(seconds: float) -> str:
+def span(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
-
-
-def _new_folder(study: "Study") -> Path:
-    name = "".join(letter if letter.isalnum() else "-" for letter in study.name)[:60]
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    return next(path for n in range(1, 10**6) if not (path := Path("runs", stem if n == 1 else f"{stem}-{n}")).exists())
-
-
-@contextmanager
-def _watching() -> Iterator[Callable[["Progress"], None]]:
-    """A bar on a terminal, and a line for each trial elsewhere."""
-    from rich import progress as rich
-    from rich.console import Console
-
-    is_terminal = sys.stderr.isatty()
-    columns = rich.SpinnerColumn(), rich.BarColumn(), rich.TextColumn("{task.description}")
-    with rich.Progress(*columns, console=Console(stderr=True), transient=True, disable=not is_terminal) as bar:
-        task, lanes = bar.add_task("starting", total=None), []
-
-        def show(progress: "Progress") -> None:
-            left = f", about {_span(progress.left_s)} left" if progress.left_s else ""
-            text = f"{progress.done}/{progress.total} trials{left}"
-            bar.update(task, completed=progress.done, total=progress.total, description=text)
-            if lanes and progress.lanes < lanes[-1]:
-                warn(f"the machine seems overloaded; going on with {progress.lanes} at once")
-            lanes[:] = [progress.lanes]
-            if (attempt := progress.attempt) and not attempt.faithful:
-                verdict = "failed" if attempt.status == "failed" else "was unfaithful"
-                sequel = "trying again" if progress.again else f"see {attempt.folder}"
-                warn(f"trial {attempt.trial} {verdict}: {attempt.reason} ({sequel})")
-            if attempt and not is_terminal:
-                note(text)
-
-        yield show
-
-
-@app.command()
-def run(
-    name: StudyName,
-    out: Annotated[Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")] = None,
-    lanes: Lanes = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Run what is missing from the folder.")] = False,
-    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --resume, redo failed trials.")] = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Run a study, and write its report."""
-    if (resume or retry_failed) and not (resume and out):
-        raise InputError("to go on with a run, give both --resume and its folder as --out")
-    study = _load(name)
-    out = out or _new_folder(study)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        from ..report import write_report
-        from ..runner import run_study
-
-        with _watching() as watch:
-            trials = run_study(study, out, lanes=lanes, resume=resume, retry_failed=retry_failed, watch=watch).trials
-    except KeyboardInterrupt:
-        note(f"interrupted; finished trials are kept, and `--out {out} --resume` goes on from here")
-        raise typer.Exit(130) from None
-    report = write_report(out)
-    faithful, failed = int(trials["faithful"].to_numpy().sum()), int((trials["status"] == "failed").sum())
-    counts = {
-        "trials": len(trials),
-        "faithful": faithful,
-        "unfaithful": len(trials) - faithful - failed,
-        "failed": failed,
-    }
-    if as_json:
-        say_json({**report.as_json(), **counts, "folder": out, "report": report.path})
-    else:
-        say(f"{study.name}: {faithful} of {len(trials)} trials faithful" + (f", {failed} failed" if failed else ""))
-        for sentence in report.sentences:
-            say(sentence)
-        say(f"Report: {report.path}")
-    raise typer.Exit(int(faithful < len(trials)))
 
 
 @app.command()
@@ -136,7 +53,7 @@ def plan(name: StudyName, lanes: Lanes = None, as_json: JsonFlag = False) -> Non
 
     from ..plan import plan_study
 
-    planned = plan_study(study := _load(name), lanes=lanes)
+    planned = plan_study(study := load(name), lanes=lanes)
     labels = [study.conditions[trial.condition - 1].label for trial in planned.trials]
     if study.settings.seed is None:
         warn("the study has no seed, so a run will draw another order")
@@ -146,7 +63,7 @@ def plan(name: StudyName, lanes: Lanes = None, as_json: JsonFlag = False) -> Non
         return say_json({**head, "conditions": len(study.conditions), "trials": trials})
     rows = [(t.trial, t.block, f"{t.rtt_ms:g}", label) for t, label in zip(planned.trials, labels, strict=True)]
     say_table(["trial", "block", "rtt_ms", "condition"], rows)
-    length = f"about {_span(planned.duration_s)}" if planned.duration_s else "as long as the workload takes"
+    length = f"about {span(planned.duration_s)}" if planned.duration_s else "as long as the workload takes"
     say(f"\n{len(rows)} trials of {len(study.conditions)} conditions, {planned.lanes} at once: {length}.")
 
 

@@ -21,7 +21,7 @@ from .addresses import CLIENT_SIDE, MAX_CLIENTS, Place, places
 from .seam import Evidence
 
 if TYPE_CHECKING:
-    from ...experiments.tables import TestbedSettings
+    from ...experiments.testbed import TestbedSettings
 
 _TAIL_BYTES = 16 << 20
 

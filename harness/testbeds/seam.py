@@ -12,7 +12,7 @@ from ...emulator.engine import Reading
 from ...emulator.link import Link, Rule
 
 if TYPE_CHECKING:
-    from ...experiments.tables import TestbedSettings
+    from ...experiments.testbed import TestbedSettings
     from ...experiments.workload import Host
 
 TESTBEDS = {"local": (".local", "LocalTestbed")}
