@@ -3,7 +3,7 @@
 from .cells import Cell, Grid, read_cells
 from .numbers import Numbers, read_numbers
 from .table import Table, plain_name, read_table
-from .writing import csv_text, latex_text, write_atomically, write_csv
+from .writing import csv_text, latex_text, readable, write_atomically, write_csv
 
 __all__ = [
     "Cell",
@@ -16,6 +16,7 @@ __all__ = [
     "read_cells",
     "read_numbers",
     "read_table",
+    "readable",
     "write_atomically",
     "write_csv",
 ]

@@ -68,6 +68,17 @@ def _spelled(value: Any, digits: int) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
+def readable(value: Any) -> str:
+    """A cell as a person reads it, on a page or in a terminal."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if value is None or value is pd.NA or (isinstance(value, float) and value != value):
+        return "–"
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return str(value)
+
+
 def _csv_cell(value: Any) -> str:
     text = _spelled(value, 15)
     return "'" + text if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text) else text

@@ -1,5 +1,150 @@
-"""`laglab analyze`."""
+"""`laglab analyze` and `laglab report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...emulator.errors import InputError
+from .output import JsonFlag, note, say, say_json, say_table, warn
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ...analysis.regression.effect import Effect
+
 app = typer.Typer(no_args_is_help=True)
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+def _by_outcome(flag: str, values: list[str] | None) -> str | dict[str, str] | None:
+    """One value for the only outcome, or `OUTCOME=VALUE` for each."""
+    if not values:
+        return None
+    if len(values) == 1 and "=" not in values[0]:
+        return values[0]
+    pairs = {name: value for name, _, value in (text.rpartition("=") for text in values)}
+    if "" in pairs or len(pairs) < len(values):
+        raise InputError(f"give {flag} once, or once for each outcome as {flag} OUTCOME=VALUE")
+    return pairs
+
+
+def _say_frame(table: "pd.DataFrame") -> None:
+    from ...analysis.tables import readable
+
+    say()
+    say_table(list(table.columns), [list(map(readable, row)) for row in table.itertuples(index=False)])
+
+
+def _say_effect(effect: "Effect") -> None:
+    from ...analysis.regression import summaries, wording
+
+    for sentence in [*wording.headline(effect), *wording.details(effect), wording.method(effect)]:
+        say(sentence)
+    say(wording.rows_used(effect))
+    if effect.n:
+        _say_frame(summaries.levels_table(effect))
+    if effect.curves and not effect.linear:
+        _say_frame(summaries.curves_table(effect))
+
+
+@app.command()
+def analyze(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="SOURCE...", help="Run folders, or tables; several are pooled.")
+    ],
+    outcome: Annotated[list[str] | None, _option("COL", "What was measured. Repeat for several.")] = None,
+    latency: Annotated[str | None, _option("COL", "The latency, if its name does not say so.")] = None,
+    subject: Annotated[str | None, _option("COL", "Who played, where people or bots played more than once.")] = None,
+    match: Annotated[str | None, _option("COL", "The match, where several rows come from one.")] = None,
+    covariate: Annotated[list[str] | None, _option("COL", "Another factor to allow for. Repeatable.")] = None,
+    interaction: Annotated[list[str] | None, _option("COL", "A factor that may change latency's effect.")] = None,
+    model: Annotated[list[str] | None, _option("[COL=]NAME", "line, logistic, count, ordinal or censored.")] = None,
+    limit: Annotated[list[str] | None, _option("[COL=]N", "Values from here up were cut off by a limit.")] = None,
+    success: Annotated[str | None, _option("VALUE", "The value of the outcome that is a win.")] = None,
+    margin: Annotated[list[str] | None, _option("[COL=]N", "The least effect of 100 ms that matters.")] = None,
+    power: Annotated[float | None, _option("P", "Take this as a pilot: size a study for this power (0.8).")] = None,
+    order: Annotated[str | None, _option("COL", "When each trial ran, if not in the order of the rows.")] = None,
+    learning: Annotated[bool, _flag("--learning", "Allow for a learning curve.")] = False,
+    practice: Annotated[int, _option("N", "Leave out each subject's first N trials.")] = 0,
+    exclude: Annotated[list[str] | None, _option("COL=VALUE", "Leave out these rows. Repeatable.")] = None,
+    delivered: Annotated[bool, _flag("--delivered", "Fit a run on delivered latency, not requested.")] = False,
+    include_unfaithful: Annotated[bool, _flag("--include-unfaithful", "Fit unfaithful trials too.")] = False,
+    compare: Annotated[bool, _flag("--compare", "Give each source its own slope, and compare them.")] = False,
+    latency_unit: Annotated[str | None, _option("UNIT", "us, ms or s, where the table does not say.")] = None,
+    missing: Annotated[list[str] | None, _option("MARK", "What marks a missing value. Repeatable.")] = None,
+    decimal: Annotated[str | None, _option("MARK", "The decimal mark, . or , where the table leaves it open.")] = None,
+    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
+    out: Annotated[Path | None, _option("DIR", "Write a report there, with figures and tables; or NAME.html.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Fit outcomes against latency, in a run folder or in anyone's CSV, TSV, xlsx or Parquet table."""
+    from ...analysis.regression.question import Question
+    from ..report.study import find, write_findings
+
+    question = Question(
+        outcome=outcome or (),
+        latency=latency,
+        latency_unit=latency_unit,
+        delivered=delivered,
+        subject=subject,
+        match=match,
+        covariate=covariate or (),
+        interaction=interaction or (),
+        model=_by_outcome("--model", model),
+        limit=_by_outcome("--limit", limit),
+        success=success,
+        margin=_by_outcome("--margin", margin),
+        power=power,
+        order=order,
+        learning=learning,
+        practice=practice,
+        exclude=exclude or (),
+        include_unfaithful=include_unfaithful,
+        compare=compare,
+        missing=missing or (),
+        decimal=decimal,
+        sheet=sheet,
+    )
+    found = find(sources, question)
+    path = write_findings(found, out, export=True).path if out else None
+    if as_json:
+        say_json({**found.analysis.as_json(), "notices": found.notices, "report": path})
+    for index, effect in enumerate([] if as_json else found.analysis):
+        if index:
+            say()
+        _say_effect(effect)
+    for notice in found.notices:
+        warn(notice)
+    if path and not as_json:
+        say(f"\nReport: {path}")
+    if not any(effect.estimate or effect.terms for effect in found.analysis):
+        note("error: no effect could be estimated" + "".join(f": {e.problem}" for e in found.analysis.effects[:1]))
+        raise typer.Exit(1)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, finished or not.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Rebuild a run's report.html and trials.csv from its store, with figures (PDF, SVG) and tables (CSV, LaTeX)."""
+    from ..export import write_tables
+    from ..report import write_report
+    from ..results import open_run
+
+    write_tables(open_run(folder))
+    written = write_report(folder, export=True)
+    if as_json:
+        say_json(written.as_json())
+        return
+    for sentence in written.sentences:
+        say(sentence)
+    say(f"Report: {written.path}")

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from laglab import __version__
 
 from ...analysis.figures.style import inline_image, save_figure
-from ...analysis.tables import latex_text, write_atomically, write_csv
+from ...analysis.tables import latex_text, readable, write_atomically, write_csv
 from ..cli.output import printable
 
 MAX_TABLE_ROWS = 200
@@ -55,16 +54,6 @@ class Section:
     parts: Sequence["str | Notice | Verbatim | Picture | Listing | Section"]
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if value is None or value is pd.NA or (isinstance(value, float) and value != value):
-        return "–"
-    if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-    return str(value)
-
-
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -74,7 +63,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": _cell, "image": inline_image, "kind": lambda part: type(part).__name__}
+    environment.filters |= {"cell": readable, "image": inline_image, "kind": lambda part: type(part).__name__}
     environment.tests["numeric"] = pd.api.types.is_numeric_dtype
     return environment
 

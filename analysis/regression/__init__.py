@@ -1,0 +1,1 @@
+"""What latency does to an outcome, and how sure we are."""

@@ -1,0 +1,125 @@
+"""The answer to a question: each outcome's effect, corrected for their number, with the size of study it calls for."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ...emulator.errors import InputError
+from ..tables import Table, read_table
+from . import columns, summaries, wording
+from .effect import Effect, estimate_effect
+from .gather import Dataset, gather
+from .intervals import ALPHA
+from .question import Question, listed
+from .sample import Measure, Sample
+from .verdicts import UNDECIDED, Equivalence, holm, study_size
+
+TableSource = Path | str | pd.DataFrame
+_USUAL_POWER = 0.8
+
+
+@dataclass(frozen=True, repr=False)
+class Analysis:
+    """One `Effect` an outcome. Index it by an outcome's name or position."""
+
+    effects: Sequence[Effect]
+
+    def __getitem__(self, key: str | int) -> Effect:
+        return self.effects[key] if isinstance(key, int) else {e.sample.measure.name: e for e in self.effects}[key]
+
+    def __iter__(self) -> Iterator[Effect]:
+        return iter(self.effects)
+
+    def __len__(self) -> int:
+        return len(self.effects)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences)
+
+    @property
+    def sentences(self) -> list[str]:
+        return [sentence for effect in self.effects for sentence in wording.headline(effect)]
+
+    @property
+    def cautions(self) -> list[str]:
+        return list(dict.fromkeys(note for e in self.effects for note in [*e.sample.notes, *e.design.notes]))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row an outcome."""
+        return summaries.effects_table(self.effects)
+
+    def as_json(self) -> dict[str, Any]:
+        """The first outcome's results, and every outcome's under `outcomes`."""
+        outcomes = [summaries.effect_json(effect) for effect in self.effects]
+        return {**next(iter(outcomes), {}), "outcomes": outcomes}
+
+
+def _sized(effect: Effect, power: float | None, alpha: float) -> Effect:
+    """Add the size of study that is needed, where it was asked for or the verdict was open."""
+    slope, margin, design = effect.slope, effect.sample.measure.margin, effect.design
+    undecided = effect.equivalence is not None and effect.equivalence.verdict == UNDECIDED
+    if slope is None or not slope.se > 0 or not (power or undecided):
+        return effect
+    unit, count = (design.units[0], int(design.clusters[0].max()) + 1) if design.units else ("trials", effect.n)
+    aims = [("detect", margin), ("negligible", margin)] if margin else [("detect", slope.value)]
+    sizes = [study_size(aim, size, slope, count, unit, power or _USUAL_POWER, alpha) for aim, size in aims]
+    return replace(effect, sizes=sizes)
+
+
+def analyze_samples(samples: Sequence[Sample], power: float | None = None) -> Analysis:
+    effects = [estimate_effect(sample) for sample in samples]
+    effects = [replace(e, p_adjusted=p) for e, p in zip(effects, holm([e.p_adjusted for e in effects]), strict=True)]
+    judged = {index: effect.equivalence for index, effect in enumerate(effects) if effect.equivalence}
+    within, beyond = holm([e.p_negligible for e in judged.values()]), holm([e.p_matters for e in judged.values()])
+    for (index, equivalence), p_within, p_beyond in zip(judged.items(), within, beyond, strict=True):
+        effects[index] = replace(effects[index], equivalence=Equivalence(equivalence.margin, p_within, p_beyond))
+    tests = max(1, sum(effect.estimate is not None for effect in effects))
+    return Analysis([_sized(effect, power, ALPHA / tests) for effect in effects])
+
+
+def source_names(sources: Sequence[TableSource], question: Question) -> list[str]:
+    """A short, distinct name for each source."""
+    if not sources:
+        raise InputError("there is nothing to analyse; name a run folder or a table")
+    if question.compare and len(sources) < 2:
+        raise InputError("--compare needs at least two run folders or tables")
+    paths = [Path(source).resolve() for source in sources if not isinstance(source, pd.DataFrame)]
+    for path, count in Counter(paths).items():
+        if count > 1:
+            raise InputError(f"{path} is named twice, which would count its rows twice")
+    short = len({path.name for path in paths}) == len(paths)
+    return [
+        f"table {number}" if isinstance(source, pd.DataFrame) else Path(source).resolve().name if short else str(source)
+        for number, source in enumerate(sources, 1)
+    ]
+
+
+def _only_outcome(table: Table, question: Question) -> str:
+    taken = {columns.latency_column(table, question), *map(table.column, question.named_columns)}
+    names = table.columns
+    if columns.is_trials_table(table) and {"condition", "delivered_up_delay_ms"} <= set(names):
+        names = names[names.index("condition") + 1 : names.index("delivered_up_delay_ms")]
+        taken.add("player")
+    names = [name for name in names if name not in taken]
+    numeric = [name for name in names if columns.is_numeric(table, table.column(name))] or names
+    if len(numeric) != 1:
+        among = ", ".join(map(repr, numeric[:40])) or "none that is left"
+        raise InputError(f"{table.source}: say which column is the outcome with --outcome; it may be {among}")
+    return numeric[0]
+
+
+def analyze_tables(sources: Sequence[TableSource], question: Question) -> Analysis:
+    wanted = [*question.named_columns, *([] if question.latency else columns.LATENCY_NAMES)]
+    options = {"missing": listed(question.missing), "decimal": question.decimal, "sheet": question.sheet}
+    names = source_names(sources, question)
+    tables = {name: read_table(source, wanted=wanted, **options) for name, source in zip(names, sources, strict=True)}
+    first = tables[names[0]]
+    outcomes = listed([first.column(name) for name in listed(question.outcome)]) or [_only_outcome(first, question)]
+    question.check_outcomes(outcomes)
+    data = Dataset(tables, question, "table")
+    return analyze_samples([gather(data, Measure(name)) for name in outcomes], question.power)

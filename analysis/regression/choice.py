@@ -1,0 +1,83 @@
+"""Choosing an outcome's model from what is stated about it, or else from the shape of its values."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...emulator.errors import InputError
+from .sample import Measure
+
+KINDS = {"line": "continuous", "logistic": "binary", "count": "count", "ordinal": "rating", "censored": "censored"}
+_MOST_RATINGS = 11
+_RATING_WORDS = {"rating", "qoe", "mos", "opinion", "quality", "likert", "satisfaction", "stars", "responsiveness"}
+_COUNT_WORDS = {"count", "kills", "deaths", "frags", "hits", "misses", "clicks", "errors", "goals", "shots", "killed"}
+_AMOUNT_WORDS = {"time", "elapsed", "duration", "seconds", "ms", "distance", "rtt", "latency", "pct", "percent"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    model: str  # a key of `MODELS`
+    why: str
+    limit: float = math.inf
+
+
+def _apparent_limit(y: np.ndarray) -> float | None:
+    """The foot of a pile of values at the very top, if it is far higher than any other pile."""
+    ordered = np.sort(y)
+    width = 1e-3 * (ordered[-1] - ordered[0])
+    pile, rest = ordered[ordered >= ordered[-1] - width], ordered[ordered < ordered[-1] - width]
+    if len(pile) < max(4, 0.02 * len(y)) or len(np.unique(rest)) < 8:
+        return None
+    tallest = np.max(np.searchsorted(rest, rest + width, side="right") - np.arange(len(rest)))
+    return float(pile[0]) if len(pile) >= 3 * tallest else None
+
+
+def _stated(measure: Measure, y: np.ndarray) -> Choice:
+    distinct = np.unique(y)
+    if measure.kind == "binary":
+        if not np.isin(distinct, (0, 1)).all():
+            raise InputError(f"a logistic model needs {measure.name!r} to be 0 or 1; name the win with --success")
+        return Choice("logistic", "the outcome is a win or a loss")
+    if measure.kind == "count":
+        if np.any(distinct < 0):
+            raise InputError(f"a count model cannot fit {measure.name!r}, which has values below zero")
+        return Choice("count", "the outcome is a count")
+    if measure.kind == "rating":
+        if len(distinct) > 2 * _MOST_RATINGS:
+            return Choice("line", f"the rating takes {len(distinct)} values, too many for an ordinal model")
+        return Choice("ordinal", "the outcome is a rating")
+    return Choice("line", "the outcome is an amount")
+
+
+def _guessed(measure: Measure, y: np.ndarray) -> Choice:
+    distinct = np.unique(y)
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", measure.name).lower()))
+    is_amount = bool(measure.unit or words & _AMOUNT_WORDS)
+    if not is_amount and np.isin(distinct, (0, 1)).all():
+        return Choice("logistic", "every value is one of two, such as 0 and 1")
+    if not is_amount and len(y) >= 10 and distinct[0] >= 0 and np.all(distinct == np.round(distinct)):
+        span = f"whole numbers from {distinct[0]:g} to {distinct[-1]:g}"
+        if words & _COUNT_WORDS:
+            return Choice("count", f"the values are {span}, under the name of a count")
+        if distinct[-1] < _MOST_RATINGS and words & _RATING_WORDS:
+            return Choice("ordinal", f"the values are {span}, under the name of a rating")
+        if distinct[0] >= 1 and distinct[-1] <= 7:
+            return Choice("ordinal", f"the values are {span}, as on a rating scale")
+        if np.median(y) <= 20:
+            return Choice("count", f"the values are small {span}, as counts are")
+    if (limit := _apparent_limit(y)) is not None:
+        return Choice("censored", f"{np.sum(y >= limit)} of {len(y)} values pile up at {limit:g}, as at a limit", limit)
+    return Choice("line", "the values vary over a range, as an amount does")
+
+
+def choose_model(measure: Measure, y: np.ndarray) -> Choice:
+    if not len(y):
+        return Choice("line", "there are no values")
+    limit = measure.limit if measure.limit is not None or measure.kind != "censored" else float(y.max())
+    if limit is not None and measure.kind in (None, "continuous", "censored"):
+        if np.any(y >= limit):
+            return Choice("censored", f"{np.sum(y >= limit)} of {len(y)} values reached the limit of {limit:g}", limit)
+        return Choice("line", f"the outcome is an amount, and no value reached the limit of {limit:g}")
+    return _stated(measure, y) if measure.kind else _guessed(measure, y)

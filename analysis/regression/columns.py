@@ -1,0 +1,125 @@
+"""Reading a table's column in the role that a question gives it: latency, outcome, factor or order."""
+
+import numpy as np
+import pandas as pd
+
+from ...emulator.errors import InputError
+from ..tables import Numbers, Table
+from ..tables.numbers import MISSING_MARKS, reading, time_scale
+from .question import Question, listed
+
+LATENCY_NAMES = ["rtt_ms", "rtt", "latency", "delay", "lag", "ping", "added latency", "added delay"]
+_YES = {"true", "yes", "y", "win", "won", "w", "success", "hit", "pass"}
+_NO = {"false", "no", "n", "loss", "lose", "lost", "l", "failure", "fail", "miss"}
+_SENTINELS = (-9, -99, -999, -9999, 999, 9999, 99999)
+
+
+def lowered(table: Table, column: str) -> np.ndarray:
+    return np.array([text.casefold() for text in table.text(column)], dtype=object)
+
+
+def _refuse_sentinel(table: Table, column: str, values: np.ndarray, question: Question) -> None:
+    """Values such as -999 that stand apart from the rest. Any stated mark shows that the question was considered."""
+    distinct = np.unique(values[~np.isnan(values)])
+    if listed(question.missing) or is_trials_table(table) or len(distinct) < 4:
+        return
+    low, high = distinct[0], distinct[-1]
+    suspects = [low] if low in _SENTINELS and distinct[1] >= 0 and -low > np.min(np.diff(distinct)) * 5 else []
+    suspects += [low] if low == -1 and distinct[1] >= 0 and np.any(distinct != np.round(distinct)) else []
+    suspects += [high] if high in _SENTINELS and high > 5 * abs(distinct[-2]) else []
+    if suspects:
+        raise InputError(
+            f"{table.place(int(np.argmax(values == suspects[0])), column)}: {suspects[0]:g} looks like a mark for a "
+            f"missing value; if it is, add --missing={suspects[0]:g}, and if it is a measurement, add --missing=''"
+        )
+
+
+def is_trials_table(table: Table) -> bool:
+    """Whether LagLab wrote this table, as it does trials.csv and players.csv."""
+    return {"trial", "status", "rtt_ms", "faithful"} <= set(table.columns)
+
+
+def latency_column(table: Table, question: Question) -> str:
+    if question.latency or question.delivered or is_trials_table(table):
+        return table.column(question.latency or ("delivered_rtt_ms" if question.delivered else "rtt_ms"))
+    found = list(dict.fromkeys(filter(None, map(table.find, LATENCY_NAMES))))
+    found = [name for name in found if name not in map(table.find, question.named_columns)]
+    if len(found) != 1:
+        among = ", ".join(map(repr, found or table.columns[:40]))
+        raise InputError(f"{table.source}: say which column is the latency with --latency; it may be one of {among}")
+    return found[0]
+
+
+def read_latency(table: Table, column: str, question: Question) -> np.ndarray:
+    numbers = table.numbers(column)
+    known = numbers.values[~np.isnan(numbers.values)]
+    if numbers.unit and question.latency_unit and time_scale(numbers.unit, question.latency_unit) != 1:
+        raise InputError(f"{table.source}: {column!r} is in {numbers.unit}, but --latency-unit says otherwise")
+    unit = numbers.unit or question.latency_unit
+    if not unit and len(known) and 0 < known.max() <= 5:
+        raise InputError(
+            f"{table.source}: {column!r} reaches only {known.max():g}, so it may be in seconds; "
+            "say which with --latency-unit s or --latency-unit ms"
+        )
+    if np.any(known < 0):
+        row = int(np.argmax(numbers.values < 0))
+        raise InputError(
+            f"{table.place(row, column)}: a latency of {numbers.values[row]:g} is below zero; "
+            f"if it marks a missing value, add --missing={numbers.values[row]:g}"
+        )
+    _refuse_sentinel(table, column, numbers.values, question)
+    scale = time_scale(unit or "ms", "ms")
+    if scale is None:
+        raise InputError(f"{table.source}: {column!r} is in {unit}, which is not a time; give it as a --covariate")
+    return np.round(numbers.values * scale, 9)
+
+
+def read_outcome(table: Table, column: str, question: Question) -> tuple[Numbers, bool]:
+    """An outcome's values, and whether they were words for a win and a loss."""
+    words = lowered(table, column)
+    seen = set(words) - MISSING_MARKS
+    if question.success is not None:
+        wins = {question.success.strip().casefold()}
+        if not wins & seen:
+            among = ", ".join(map(repr, sorted(seen)[:8]))
+            raise InputError(f"{table.source}: {column!r} is never {question.success!r}; it holds {among}")
+    elif seen and seen <= _YES | _NO:
+        wins = _YES
+    elif 1 < len(seen) < 4 and not any(map(reading, seen)):
+        among = ", ".join(map(repr, sorted(seen)))
+        raise InputError(f"{table.source}: {column!r} holds {among}; say which is a win with --success")
+    else:
+        numbers = table.numbers(column)
+        _refuse_sentinel(table, column, numbers.values, question)
+        return numbers, False
+    return Numbers(np.array([float(word in wins) if word in seen else np.nan for word in words]), ""), True
+
+
+def is_numeric(table: Table, column: str) -> bool:
+    """Whether most of a column is numbers. A slip among them is then refused, and does not become a category."""
+    cells = [cell for cell in table.cells[column].to_numpy()[:2000] if str(cell).lower() not in MISSING_MARKS]
+    return sum(not isinstance(cell, str) or reading(cell) is not None for cell in cells) > 0.8 * len(cells)
+
+
+def read_names(table: Table, column: str) -> np.ndarray:
+    """Subjects, matches or categories. Spellings that differ only in case may be one or two, so they are refused."""
+    names, first = table.text(column), dict[str, str]()
+    for name in pd.unique(names):
+        other = first.setdefault(" ".join(name.casefold().split()), name)
+        if other != name and not is_trials_table(table):
+            place = table.place(int(np.argmax(names == name)), column)
+            raise InputError(f"{place}: {name!r} and {other!r} may be one or two; spell them alike, or further apart")
+    return names
+
+
+def read_order(table: Table, column: str) -> np.ndarray:
+    """Numbers that sort as the trials ran, from numbers or ISO dates."""
+    if is_numeric(table, column):
+        return table.numbers(column).values
+    text = pd.Series(table.text(column))
+    times = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+    unread = np.asarray(times.isna() & (text != ""))
+    if unread.any():
+        row = int(np.argmax(unread))
+        raise InputError(f"{table.place(row, column)}: {text[row]!r} is neither a number nor a time such as 2024-01-31")
+    return np.asarray(times.rank(method="dense"), dtype=float)

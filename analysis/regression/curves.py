@@ -1,0 +1,163 @@
+"""Quadratic, exponential and threshold curves by least squares, set beside the straight line."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import optimize
+
+from .design import Design
+from .intervals import ALPHA, Estimate
+from .models import NoFit
+
+_GRID = 41
+_STEEPEST = 12.0  # e-foldings over the range of latency
+
+_Shape = Callable[[np.ndarray], list[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str  # line, quadratic, exponential or threshold
+    r2: float
+    qaic: float  # above that of the best curve; within 2, the data do not choose
+    p_against_line: float
+    parameters: Mapping[str, Estimate]
+    predict: Callable[[np.ndarray], np.ndarray] = field(repr=False, compare=False)
+
+
+class _Profile:
+    """The squared error left by each candidate shape, with the other terms projected out once."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self._others = np.linalg.qr(design.matrix([]))[0]
+        self._y = self.rest(design.sample.y)
+
+    def rest(self, column: np.ndarray) -> np.ndarray:
+        return column - self._others @ (self._others.T @ column)
+
+    def columns(self, shape: Sequence[np.ndarray]) -> np.ndarray:
+        return np.column_stack([self.rest(self.design.centred(column)) for column in shape])
+
+    def error(self, shape: Sequence[np.ndarray]) -> float:
+        columns = self.columns(shape)
+        slopes = np.linalg.lstsq(columns.T @ columns, columns.T @ self._y)[0]
+        return float(np.sum((self._y - columns @ slopes) ** 2))
+
+    def best(self, column: Callable[[float], np.ndarray], grid: np.ndarray) -> float:
+        """The parameter of least error: the best on a grid, refined on either side."""
+        errors = [self.error([column(value)]) for value in grid]
+        at = int(np.argmin(errors))
+        found = [(errors[at], float(grid[at]))]
+        for side in (grid[max(at - 1, 0) : at + 1], grid[at : at + 2]):
+            if len(side) == 2:
+                options = {"xatol": 1e-5 * np.ptp(grid)}
+                result = optimize.minimize_scalar(lambda v: self.error([column(v)]), bounds=side, options=options)
+                found.append((result.fun, float(result.x)))
+        return min(found)[1]
+
+    def p_added(self, shape: Sequence[np.ndarray]) -> float:
+        """The p-value of the last column, given those before it."""
+        try:
+            return self.design.fit(shape).coefficient(len(shape)).p
+        except NoFit:
+            return math.nan
+
+
+def _inverted(p_at: Callable[[float], float], best: float, low: float, high: float) -> Estimate:
+    """The values around `best` that a test does not reject. With the value fixed, the model is a linear one."""
+
+    def edge(end: float) -> float:
+        inside = best
+        for outside in np.linspace(best, end, 2 + int(_GRID / 2 * abs(end - best) / (high - low)))[1:]:
+            if p_at(outside) < ALPHA:
+                for _ in range(7):
+                    middle = (inside + outside) / 2
+                    inside, outside = (inside, middle) if p_at(middle) < ALPHA else (middle, outside)
+                return float(outside)
+            inside = outside
+        return end
+
+    return Estimate(best, edge(low), edge(high))
+
+
+def _threshold(profile: _Profile) -> tuple[_Shape, Estimate, float]:
+    """Flat up to the threshold, and straight after it."""
+    x = profile.design.sample.x
+    distinct = np.unique(x)
+
+    def p_at(knee: float) -> float:
+        # A misplaced knee leaves a jump at the knee. The jump needs a level under it and two over it.
+        jump = x >= np.clip(knee, distinct[1], distinct[-2])
+        return profile.p_added([np.maximum(x - knee, 0), jump.astype(float)])
+
+    grid = np.linspace(distinct[0], distinct[-2], _GRID)
+    grid = np.union1d(grid, distinct[:-1]) if len(distinct) < _GRID else grid
+    knee = profile.best(lambda value: np.maximum(x - value, 0), grid)
+    found = _inverted(p_at, knee, float(distinct[0]), float(distinct[-2]))
+    if found.high >= distinct[-2]:  # every knee in the last gap fits alike
+        found = Estimate(knee, found.low, float(distinct[-1]))
+    step = profile.design.sample.axis.step
+    return lambda at: [np.maximum(at - knee, 0) / step], found, p_at(float(distinct[0]))
+
+
+def _exponential(profile: _Profile) -> tuple[_Shape, Estimate]:
+    """a + b exp(kx), written so that k = 0 is the straight line."""
+    x, step = profile.design.sample.x, profile.design.sample.axis.step
+    start, span = x.min(), float(np.ptp(x))
+    share = (x - start) / span
+
+    def column(rate: float, at: np.ndarray = share) -> np.ndarray:
+        return np.expm1(rate * at) / rate if abs(rate) > 1e-3 else at
+
+    def p_at(rate: float) -> float:
+        return profile.p_added([column(rate), share * np.exp(rate * share) if abs(rate) > 1e-3 else share**2])
+
+    rate = profile.best(column, np.linspace(-_STEEPEST, _STEEPEST, _GRID // 2))
+    found = _inverted(p_at, rate, -_STEEPEST, _STEEPEST)
+    low, high = (end if abs(end) < _STEEPEST else end * math.inf for end in (found.low, found.high))
+    per_step = Estimate(rate, low, high).through(lambda value: value * step / span)
+    return lambda at: [column(rate, (at - start) / span) * span / step], per_step
+
+
+def compare_curves(design: Design) -> list[Curve]:
+    """The curves that the levels can support, the line first. Raises `NoFit` if no bend can be estimated."""
+    sample, profile = design.sample, _Profile(design)
+    start, step = sample.x.min(), sample.axis.step
+
+    def parabola(at: np.ndarray) -> list[np.ndarray]:
+        return [(at - start) / step, ((at - start) / step) ** 2]
+
+    quadratic = design.fit(parabola(sample.x))
+    bend = quadratic.coefficient(2)
+    if not bend.se > 0:
+        raise NoFit("the bend has no interval")
+    # The noise that bears on shape, taken from the robust error of the bend: plain AIC would count rows as independent.
+    dispersion = bend.se**2 * np.linalg.qr(profile.columns(parabola(sample.x)), mode="r")[1, 1] ** 2
+    shapes: dict[str, tuple[_Shape, float, dict[str, Estimate]]] = {
+        "line": (lambda at: parabola(at)[:1], math.nan, {}),
+        "quadratic": (parabola, bend.p, {"bend": bend}),
+    }
+    if len(np.unique(sample.x if sample.level is None else sample.level)) > 3:
+        rising, rate = _exponential(profile)
+        hinge, knee, p_knee = _threshold(profile)
+        shapes |= {"exponential": (rising, bend.p, {"rate": rate}), "threshold": (hinge, p_knee, {"threshold": knee})}
+    errors = {name: profile.error(shape(sample.x)) for name, (shape, _, _) in shapes.items()}
+    scores = {name: error / dispersion + 2 * (name != "line") for name, error in errors.items()}
+
+    def curve(name: str) -> Curve:
+        shape, p, parameters = shapes[name]
+        fit = design.fit(shape(sample.x))
+
+        def predict(at: np.ndarray) -> np.ndarray:
+            columns = np.column_stack([np.ones(len(at)), *shape(at)])
+            return columns @ fit.coefficients[: columns.shape[1]]
+
+        # Beside a knee that was itself estimated, this slope's plain interval would be too narrow.
+        slope = fit.coefficient(1) if name in ("line", "quadratic") else Estimate(float(fit.coefficients[1]))
+        r2 = 1 - errors[name] / float(np.sum((sample.y - sample.y.mean()) ** 2))
+        return Curve(name, r2, float(scores[name] - min(scores.values())), p, {"slope": slope, **parameters}, predict)
+
+    return [curve(name) for name in shapes]

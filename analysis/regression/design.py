@@ -1,0 +1,176 @@
+"""From a sample to what every fit of it shares: the terms beside latency, and which rows belong together."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from .choice import Choice
+from .models import Fit, fit_model, independent_columns
+from .sample import Factor, Sample
+
+_MOST_BLOCK_TERMS = 20
+_SPARE_ROWS = 4  # optional terms are added only while this many degrees of freedom remain
+
+
+@dataclass(frozen=True)
+class Term:
+    """One column of the design. Columns are centred, so latency's slope is that at the average of everything else."""
+
+    role: str  # factor, interaction, learning or nuisance
+    factor: str
+    values: np.ndarray
+    category: str | None = None  # compared with `reference`; None for a number
+    reference: str = ""
+    mean: float = 0  # of the factor's column, before centring
+    step: float = 1  # a number's effect is stated for this much
+    unit: str = ""
+
+
+def codes(values: np.ndarray) -> np.ndarray:
+    return pd.factorize(values)[0]
+
+
+def _group_means(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return (np.bincount(group, values) / np.bincount(group))[group]
+
+
+def _within_share(values: np.ndarray, group: np.ndarray) -> float:
+    return float(np.var(values - _group_means(values, group)) / np.var(values)) if np.ptp(values) else 0.0
+
+
+def round_step(span: float) -> float:
+    """The largest power of ten that fits in a range."""
+    return 10.0 ** math.floor(math.log10(span) + 1e-9) if span > 0 else 1.0
+
+
+def categories(values: np.ndarray) -> list[str]:
+    """In the order of their numbers where they are numbers, and else of the alphabet."""
+    names = sorted(pd.unique(values))
+    numbers = np.asarray(pd.to_numeric(pd.Series(names, dtype=object), errors="coerce"), dtype=float)
+    return [names[index] for index in np.argsort(numbers, kind="stable")]
+
+
+def _factor_terms(factor: Factor, role: str = "factor") -> list[Term]:
+    if not factor.categorical:
+        step = round_step(float(np.ptp(factor.values)))
+        values = (factor.values - factor.values.mean()) / step
+        return [Term(role, factor.name, values, step=step, unit=factor.unit)] if np.ptp(values) else []
+    reference, *others = categories(factor.values)
+    columns = {name: (factor.values == name).astype(float) for name in others}
+    return [
+        Term(role, factor.name, column - column.mean(), name, reference, column.mean(), unit=factor.unit)
+        for name, column in columns.items()
+    ]
+
+
+@dataclass(frozen=True)
+class Design:
+    sample: Sample
+    choice: Choice
+    terms: Sequence[Term] = ()
+    clusters: Sequence[np.ndarray] = ()
+    units: Sequence[str] = ()  # what each array of `clusters` counts: subjects, matches or blocks
+    within: np.ndarray | None = None  # the subjects' codes, where each is compared only with themselves
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """Latency, centred, in the steps for which effects are stated."""
+        return (self.sample.x - self.sample.x.mean()) / self.sample.axis.step
+
+    @property
+    def amount_model(self) -> str:
+        """The model whose coefficients are in the outcome's own unit."""
+        return "censored" if self.choice.model == "censored" else "line"
+
+    def centred(self, column: np.ndarray) -> np.ndarray:
+        """Without the differences between subjects, which gives the slopes of a fit with a level for each."""
+        if self.within is None or _within_share(column, self.within) < 1e-3:
+            return column
+        return column - _group_means(column, self.within) + column.mean()
+
+    def matrix(self, shape: Sequence[np.ndarray], model: str = "line") -> np.ndarray:
+        """Ones, the columns that describe latency, and the other terms."""
+        columns = [*shape, *(term.values for term in self.terms)]
+        if model == "line":
+            columns = [self.centred(column) for column in columns]
+        elif self.within is not None and _within_share(self.steps, self.within) < 0.9:
+            # Mundlak's term does for the other models what centring does for the line.
+            columns.append(_group_means(self.steps, self.within))
+        return np.column_stack([np.ones(len(self.sample.y)), *columns])
+
+    def fit(self, shape: Sequence[np.ndarray], model: str = "line") -> Fit:
+        return fit_model(model, self.sample.y, self.matrix(shape, model), self.clusters, self.choice.limit)
+
+
+def _nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    return len(np.unique(inner * (outer.max() + 1) + outer)) == inner.max() + 1
+
+
+def _grouped(sample: Sample, choice: Choice) -> Design:
+    """Decide which rows are not independent of one another."""
+    given = {"subjects": sample.subject, "matches": sample.match}
+    ways = {unit: codes(values) for unit, values in given.items() if values is not None}
+    ways = {unit: way for unit, way in ways.items() if way.max() + 1 < len(way)}
+    notes, within = [], None
+    if "subjects" in ways and ways["subjects"].max() == 0:
+        notes.append("All rows are of one subject, so the interval holds for that subject and not for others.")
+        del ways["subjects"]
+    if "subjects" in ways:
+        subject = ways["subjects"]
+        varied = pd.Series(sample.x if sample.level is None else sample.level).groupby(subject).nunique() > 1
+        if np.mean(varied) > 0.5 and _within_share(sample.x, subject) > 0.01:
+            within = subject
+    if len(ways) == 2 and _nested(ways["matches"], ways["subjects"]):
+        del ways["matches"]
+    elif len(ways) == 2 and _nested(ways["subjects"], ways["matches"]):
+        del ways["subjects"]
+    if not ways and sample.block is not None and _MOST_BLOCK_TERMS < len(set(sample.block)) < len(sample.y):
+        ways["blocks"] = codes(sample.block)
+    return Design(sample, choice, (), list(ways.values()), list(ways), within, notes)
+
+
+def _candidates(design: Design) -> list[list[Term]]:
+    """Groups of terms, those that matter most first."""
+    sample = design.sample
+    groups = [_factor_terms(factor) for factor in sample.factors]
+    if sample.experience is not None:
+        doublings = np.log2(sample.experience)
+        groups.append([Term("learning", "learning", doublings - doublings.mean())])
+    for factor in sample.factors:
+        if factor.interacts and np.ptp(sample.x):
+            terms = _factor_terms(factor, "interaction")
+            groups.append([replace(term, values=term.values * design.steps) for term in terms])
+    has_blocks = sample.block is not None and len(set(sample.block)) <= _MOST_BLOCK_TERMS
+    if sample.block is not None and has_blocks and design.choice.model == "line" and sample.experience is None:
+        groups.append(_factor_terms(Factor("block", sample.block.astype(str).astype(object)), "nuisance"))
+    return [group for group in groups if group]
+
+
+def build_design(sample: Sample, choice: Choice) -> Design:
+    """Keep each term that the data can tell from those before it, and say which were left out."""
+    design = _grouped(sample, choice)
+    shape = [design.steps] if np.ptp(sample.x) else []
+    for group in _candidates(design):
+        role, name = group[0].role, group[0].factor
+        first = 1 + len(shape) + len(design.terms)
+        columns = independent_columns(replace(design, terms=[*design.terms, *group]).matrix(shape))
+        kept = [group[column - first] for column in columns if column >= first]
+        optional = role in ("interaction", "nuisance")
+        if optional and len(sample.y) - first - len(kept) < _SPARE_ROWS:
+            kept = []
+        note = []
+        if len(kept) < len(group) and role == "interaction":
+            kept, note = [], [f"These rows cannot show whether {name} changes the effect of {sample.axis.label}."]
+        elif len(kept) < len(group) and not optional:
+            kept = []
+            note = [
+                f"{name} changed together with {sample.axis.label} or another factor, so their effects cannot be told "
+                f"apart: the estimates include that of {name}."
+            ]
+        design = replace(design, terms=[*design.terms, *kept], notes=[*design.notes, *note])
+    return design

@@ -1,0 +1,222 @@
+"""Everything that is estimated about one outcome."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from .choice import choose_model
+from .curves import Curve, compare_curves
+from .design import Design, Term, build_design
+from .intervals import ALPHA, Estimate
+from .levels import Levels, lack_of_fit, measure_levels, power_term
+from .models import RATIOS, Fit, NoFit
+from .sample import Sample
+from .subjects import fit_subjects
+from .verdicts import Equivalence, StudySize, holm, judge, p_beyond
+
+_MOST_AT_LIMIT_FOR_CURVES = 0.05
+
+
+@dataclass(frozen=True)
+class TermEffect:
+    """A term's effect, on the model's scale. The role `slope` is the effect of latency within one category."""
+
+    term: Term
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What latency does to one outcome. Slopes and ratios are for each `sample.axis.step`, which is 100 ms."""
+
+    design: Design = field(repr=False)
+    problem: str = ""  # why there is no estimate
+    line: Estimate | None = None  # the straight line's slope, whatever the model
+    estimate: Estimate | None = None  # the model's: a slope, an odds ratio or a rate ratio
+    terms: Sequence[TermEffect] = ()
+    by_level: Levels = field(default=Levels(), repr=False)
+    lack_of_fit_p: float = math.nan
+    model_bend_p: float = math.nan  # of a bend on the scale of a ratio
+    p_adjusted: float = math.nan  # for the number of outcomes
+    equivalence: Equivalence | None = None
+    sizes: Sequence[StudySize] = ()
+    fit: Fit | None = field(default=None, repr=False)  # the model's
+    line_fit: Fit | None = field(default=None, repr=False)
+
+    @property
+    def sample(self) -> Sample:
+        return self.design.sample
+
+    @property
+    def model(self) -> str:
+        return self.design.choice.model
+
+    @property
+    def n(self) -> int:
+        return len(self.sample.y)
+
+    @property
+    def slope(self) -> Estimate | None:
+        """The effect in the outcome's own unit: the line's, unless a limit cut values off."""
+        return self.estimate if self.model == "censored" else self.line
+
+    @property
+    def linear(self) -> bool:
+        return not self.lack_of_fit_p < ALPHA
+
+    @property
+    def r2(self) -> float:
+        """The share of the outcome's variance that a line on latency alone accounts for."""
+        return float(np.corrcoef(self.sample.x, self.sample.y)[0, 1] ** 2) if self.line else math.nan
+
+    @property
+    def naive_se(self) -> float:
+        """The textbook error of the line, as if rows were independent and alike. For comparison only."""
+        if self.line_fit is None:
+            return math.nan
+        matrix = self.design.matrix([self.design.steps])
+        variance = np.sum((self.sample.y - matrix @ self.line_fit.coefficients) ** 2) / (self.n - matrix.shape[1])
+        return math.sqrt(variance * np.linalg.pinv(matrix.T @ matrix)[1, 1])
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        """Empty with under three levels, or where a limit would bend every curve."""
+        cut = np.mean(self.sample.y >= self.design.choice.limit) if self.estimate else 1
+        if len(self.by_level.levels) > 2 and cut <= _MOST_AT_LIMIT_FOR_CURVES:
+            with suppress(NoFit):
+                return compare_curves(self.design)
+        return []
+
+    @property
+    def best_curve(self) -> Curve | None:
+        """The line, unless it failed its test."""
+        if not self.curves:
+            return None
+        return self.curves[0] if self.linear else min(self.curves, key=lambda curve: curve.qaic)
+
+    @property
+    def threshold(self) -> Estimate | None:
+        """Where the threshold curve starts to rise, if the outcome changes at all."""
+        knees = [curve.parameters["threshold"] for curve in self.curves if curve.name == "threshold"]
+        return knees[0] if knees and self.estimate and (self.estimate.p < ALPHA or not self.linear) else None
+
+    @property
+    def onset(self) -> float | None:
+        """The level from which every higher one differs from the lowest, and by more than any margin."""
+        changes, margin = self.by_level.levels[1:], self.sample.measure.margin
+        p_values = holm([p_beyond(level.change, margin or 0) for level in changes])
+        onset = None
+        for level, p in zip(changes[::-1], p_values[::-1], strict=True):
+            if not p < ALPHA:
+                break
+            onset = level.x
+        return onset if self.estimate else None
+
+    @cached_property
+    def subjects(self) -> pd.DataFrame | None:
+        return fit_subjects(self.sample) if self.sample.subject is not None and self.n else None
+
+    def predict(self, x: Sequence[float] | np.ndarray) -> list[Estimate]:
+        """The expected outcome at each latency, other terms at their average. For a rating it is the line's."""
+        fit = self.line_fit if self.model == "ordinal" else self.fit
+        if fit is None or self.estimate is None:
+            raise NoFit(self.problem)
+        found = [fit.estimate([1, (at - self.sample.x.mean()) / self.sample.axis.step]) for at in x]
+        inverse = {"logistic": special.expit, "count": np.exp}.get(self.model)
+        return [estimate.through(inverse) for estimate in found] if inverse else found
+
+    def residuals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Fitted values and residuals; Pearson's for wins and counts, and the line's for ratings and under a limit."""
+        model = self.model if self.model in ("logistic", "count") else "line"
+        fit = self.line_fit if model == "line" else self.fit
+        if fit is None or self.estimate is None:
+            raise NoFit(self.problem)
+        fitted = self.design.matrix([self.design.steps], model) @ fit.coefficients
+        if model == "line":
+            return fitted, self.sample.y - fitted
+        fitted = special.expit(fitted) if model == "logistic" else np.exp(fitted)
+        variance = fitted * (1 - fitted) if model == "logistic" else fitted
+        return fitted, (self.sample.y - fitted) / np.sqrt(np.maximum(variance, 1e-12))
+
+
+def _scaled(estimate: Estimate, model: str) -> Estimate:
+    return estimate.through(np.exp) if model in RATIOS else estimate
+
+
+def _term_effects(design: Design, fit: Fit, first: int) -> list[TermEffect]:
+    """The effect of each term from column `first` on, and latency's slope in each category that interacts with it."""
+    columns = list(enumerate(design.terms, first))
+    found = [(term, fit.coefficient(column)) for column, term in columns if term.role != "nuisance"]
+    crossed = [(column, term) for column, term in columns if term.role == "interaction" and term.category is not None]
+    for factor in dict.fromkeys(term.factor for _, term in crossed):
+        own = [(column, term) for column, term in crossed if term.factor == factor]
+        for category in [own[0][1].reference, *(term.category for _, term in own)]:
+            weights = np.eye(len(fit.coefficients))[1]
+            for column, term in own:
+                weights[column] = (term.category == category) - term.mean
+            found.append((replace(own[0][1], role="slope", category=category), fit.estimate(weights)))
+    return [TermEffect(term, _scaled(estimate, design.choice.model)) for term, estimate in found]
+
+
+def _without_axis(effect: Effect) -> Effect:
+    design = effect.design
+    effect = replace(effect, problem=f"there is only one {design.sample.axis.label} level")
+    with suppress(NoFit):
+        if design.terms:
+            return replace(effect, terms=_term_effects(design, design.fit([], effect.model), 1))
+    return effect
+
+
+def _fitted(effect: Effect) -> Effect:
+    design, model = effect.design, effect.model
+    if not np.ptp(design.sample.y):
+        raise NoFit(f"the outcome never varied: it was {design.sample.y[0]:g} in all {effect.n} rows")
+    fit = design.fit([design.steps], model)
+    estimate = fit.coefficient(1)
+    if not estimate.has_interval:
+        unit = {"subjects": "subject", "matches": "match"}.get(next(iter(design.units), ""), "row")
+        raise NoFit(f"there are too few rows: the slope rests on a single {unit}, so its error is unknown")
+    line_fit = fit if model == "line" else design.fit([design.steps])
+    can_bend = model in RATIOS and len(effect.by_level.levels) > 2
+    return replace(
+        effect,
+        line=line_fit.coefficient(1),
+        estimate=_scaled(estimate, model),
+        terms=_term_effects(design, fit, 2),
+        lack_of_fit_p=lack_of_fit(design, effect.by_level),
+        model_bend_p=power_term(design, 2, model).p if can_bend else math.nan,
+        p_adjusted=estimate.p,
+        fit=fit,
+        line_fit=line_fit,
+    )
+
+
+def _judged(effect: Effect) -> Effect:
+    margin, levels = effect.sample.measure.margin, effect.by_level.levels
+    if margin is None:
+        return effect
+    effects = [(effect.slope, 1.0)] if effect.slope else []
+    if not effect.linear:  # a bent response can average out to nothing, and still matter somewhere
+        effects += [(level.change, (level.x - levels[0].x) / effect.sample.axis.step) for level in levels[1:]]
+    return replace(effect, equivalence=judge(margin, effects))
+
+
+def estimate_effect(sample: Sample) -> Effect:
+    """Choose a model and fit it. Data that cannot support one give an `Effect` with a `problem`."""
+    choice = choose_model(sample.measure, sample.y)
+    if not len(sample.y):
+        return _judged(Effect(Design(sample, choice), "no row can be used"))
+    design = build_design(sample, choice)
+    effect = Effect(design, by_level=measure_levels(design))
+    if len(effect.by_level.levels) == 1 and (sample.level is not None or not np.ptp(sample.x)):
+        return _judged(_without_axis(effect))
+    try:
+        return _judged(_fitted(effect))
+    except NoFit as problem:
+        return _judged(replace(effect, problem=str(problem)))

@@ -1,0 +1,210 @@
+"""From tables and a question to the sample of one outcome, counting each row that is left out."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from ...emulator.errors import InputError
+from ..tables import Numbers, Table, plain_name
+from ..tables.numbers import time_scale
+from . import columns
+from .question import Question, listed
+from .sample import Axis, Factor, Measure, Sample
+
+MAX_CATEGORIES = 30
+MAX_FACTOR_COLUMNS = 60
+_SUBJECT_NAMES = ["subject", "participant", "user", "player", "person", "bot", "nome", "name"]
+_MATCH_NAMES = ["match", "game"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Tables to be pooled, by name, with whatever their source knows about them."""
+
+    tables: Mapping[str, Table]
+    question: Question
+    pooled_as: str = "source"  # the name of the factor that tells the tables apart
+    axis: Axis | None = None
+    categorical: Collection[str] = ()  # factors that are categories even if they look like numbers
+    notes: Sequence[str] = ()
+    skipped: Mapping[str, int] = field(default_factory=dict)
+
+    def joined(self, read: Callable[[Table], np.ndarray]) -> np.ndarray:
+        return np.concatenate([read(table) for table in self.tables.values()])
+
+    def names(self, column: str) -> np.ndarray:
+        return self.joined(lambda table: columns.read_names(table, table.column(column)))
+
+    @property
+    def origin(self) -> np.ndarray:
+        """Each row's table."""
+        return np.repeat(np.array(list(self.tables), dtype=object), [len(t.cells) for t in self.tables.values()])
+
+    def own_names(self, column: str) -> np.ndarray:
+        """Names that mean something only within one table, such as the numbers of matches."""
+        names = self.names(column)
+        return names if len(self.tables) == 1 else np.where(names == "", "", self.origin + ": " + names)
+
+
+def _pooled(parts: Sequence[Numbers], name: str) -> Numbers:
+    unit = parts[0].unit
+    scales = [1 if part.unit == unit else time_scale(part.unit, unit) for part in parts]
+    if None in scales:
+        units = " and ".join(dict.fromkeys(part.unit or "no unit" for part in parts))
+        raise InputError(f"{name!r} comes in {units}, so the tables cannot be pooled; give it one unit")
+    return Numbers(np.concatenate([p.values * (scale or 1) for p, scale in zip(parts, scales, strict=True)]), unit)
+
+
+def _factor(data: Dataset, name: str, interacts: bool) -> Factor:
+    tables = list(data.tables.values())
+    title = tables[0].column(name)
+    if name not in data.categorical and all(columns.is_numeric(table, table.column(name)) for table in tables):
+        numbers = _pooled([table.numbers(table.column(name)) for table in tables], name)
+        return Factor(title, numbers.values, interacts, numbers.unit)
+    values = data.names(name)
+    if len(set(values)) > MAX_CATEGORIES:
+        raise InputError(
+            f"{title!r} has {len(set(values))} categories, and the limit is {MAX_CATEGORIES}; "
+            "if they are people or matches, name it with --subject or --match"
+        )
+    return Factor(title, values, interacts)
+
+
+def _factors(data: Dataset) -> list[Factor]:
+    crossed = listed(data.question.interaction)
+    factors = [_factor(data, name, name in crossed) for name in listed([*listed(data.question.covariate), *crossed])]
+    factors = list({factor.name: factor for factor in factors}.values())
+    if len(data.tables) > 1:
+        factors.insert(0, Factor(data.pooled_as, data.origin, data.question.compare))
+    width = sum((len(set(f.values)) - 1 if f.categorical else 1) * (1 + f.interacts) for f in factors)
+    if width > MAX_FACTOR_COLUMNS:
+        raise InputError(f"these factors need {width} terms, and the limit is {MAX_FACTOR_COLUMNS}; name fewer")
+    return factors
+
+
+def _unusable_trials(data: Dataset) -> list[tuple[str, np.ndarray]]:
+    def where(column: str, value: str) -> np.ndarray:
+        return data.joined(
+            lambda t: (
+                columns.lowered(t, column) == value if columns.is_trials_table(t) else np.zeros(len(t.cells), bool)
+            )
+        )
+
+    rules = [("the trial has not run", where("status", "pending")), ("the trial failed", where("status", "failed"))]
+    return (
+        rules
+        if data.question.include_unfaithful
+        else [*rules, ("the trial was unfaithful", where("faithful", "false"))]
+    )
+
+
+def _excluded(data: Dataset, rule: str) -> np.ndarray:
+    name, _, value = (part.strip() for part in rule.partition("="))
+
+    def matching(table: Table) -> np.ndarray:
+        column = table.column(name)
+        same = columns.lowered(table, column) == value.casefold()
+        number = pd.to_numeric(value, errors="coerce")
+        return (
+            same | (table.numbers(column).values == number)
+            if number == number and columns.is_numeric(table, column)
+            else same
+        )
+
+    rows = data.joined(matching)
+    if not rows.any():
+        raise InputError(f"--exclude {rule} matches no row")
+    return rows
+
+
+def _experience(data: Dataset, subject: np.ndarray | None) -> np.ndarray:
+    """Which of its subject's trials each row is, counting rows that are later left out: they were still played."""
+    order = data.question.order
+    when = data.joined(lambda t: columns.read_order(t, t.column(order))) if order else np.arange(len(data.origin))
+    return pd.Series(when).groupby(data.origin if subject is None else subject).rank(method="first").to_numpy()
+
+
+def _unnamed_groups(table: Table, question: Question, used: Collection[str | None]) -> list[str]:
+    """A warning for each column that seems to hold subjects, matches or practice, and that the question ignores."""
+    notes = []
+    for flag, names in (("subject", _SUBJECT_NAMES), ("match", _MATCH_NAMES)):
+        spellings = {f"{name}{ending}" for name in names for ending in ("", "id", "no", "name")}
+        for column in table.columns if getattr(question, flag) is None else []:
+            if plain_name(column) in spellings and column not in used and table.columns.count(column) == 1:
+                count = table.cells[column].nunique()
+                if (1 if flag == "subject" else 5) < count < len(table.cells):
+                    notes.append(
+                        f"Rows are taken as independent, though {column} repeats. If it names the {flag}, add "
+                        f"--{flag} {column}: without it the interval may be far too narrow."
+                    )
+                    break
+    if not question.exclude and not question.practice and "practice" in map(plain_name, table.columns):
+        notes.append("Every row is used, though there is a column for practice; see --exclude and --practice.")
+    return notes
+
+
+def _check_roles(table: Table, question: Question, latency: str, outcome: str) -> list[str]:
+    factors = [*listed(question.covariate), *listed(question.interaction)]
+    others = [
+        *dict.fromkeys(map(table.column, factors)),
+        *map(table.column, filter(None, [question.subject, question.match])),
+    ]
+    for column, count in Counter([latency, outcome, *others]).items():
+        if count > 1:
+            raise InputError(f"the column {column!r} is given two roles; each needs its own column")
+    return [latency, outcome, *others]
+
+
+def gather(data: Dataset, measure: Measure) -> Sample:
+    question, tables = data.question, list(data.tables.values())
+    latency = data.axis.name if data.axis and not data.axis.is_latency else columns.latency_column(tables[0], question)
+    axis = replace(data.axis or Axis(latency, "delivered latency" if question.delivered else "latency"), name=latency)
+    used = _check_roles(tables[0], question, latency, tables[0].column(measure.name))
+    if axis.is_latency:
+        x = data.joined(lambda t: columns.read_latency(t, columns.latency_column(t, question), question))
+    else:
+        x = data.joined(lambda table: table.numbers(latency).values)
+    read = [columns.read_outcome(table, table.column(measure.name), question) for table in tables]
+    y = _pooled([numbers for numbers, _ in read], measure.name)
+    kind = "binary" if any(in_words for _, in_words in read) else measure.kind
+    measure = question.applied_to(replace(measure, unit=measure.unit or y.unit, kind=kind))
+    ours = all(map(columns.is_trials_table, tables))
+    match_column = question.match or ("trial" if ours and "player" in tables[0].columns else None)
+    subject = data.names(question.subject) if question.subject else None
+    match = data.own_names(match_column) if match_column else None
+    factors = _factors(data)
+    experience = _experience(data, subject) if question.learning or question.practice else None
+
+    rules = _unusable_trials(data) + [(rule, _excluded(data, rule)) for rule in listed(question.exclude)]
+    if experience is not None:
+        rules += [("practice", experience <= question.practice), (f"no {question.order}", np.isnan(experience))]
+    needed = [(latency, x), (measure.name, y.values), (question.subject, subject), (match_column, match)]
+    for name, values in [*needed, *((factor.name, factor.values) for factor in factors)]:
+        if values is not None:
+            rules.append((f"no value for {name}", values == "" if values.dtype == object else np.isnan(values)))
+    keep, left_out = np.ones(len(x), bool), sum((Counter(t.skipped) for t in tables), Counter(data.skipped))
+    for reason, rows in rules:
+        left_out += Counter({reason: int(np.sum(keep & rows))})
+        keep &= ~rows
+
+    def kept(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else values[keep]
+
+    has_blocks = ours and all("block" in table.columns for table in tables)
+    return Sample(
+        x[keep],
+        y.values[keep],
+        measure,
+        axis,
+        [replace(factor, values=factor.values[keep]) for factor in factors],
+        kept(subject),
+        kept(match),
+        kept(data.own_names("block") if has_blocks else None),
+        kept(data.joined(lambda table: table.numbers("rtt_ms").values) if ours and question.delivered else None),
+        kept(experience if question.learning else None),
+        dict(left_out),
+        [*data.notes, *([] if ours else _unnamed_groups(tables[0], question, used))],
+    )

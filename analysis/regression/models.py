@@ -1,0 +1,138 @@
+"""Fitting one model to one design matrix, or saying why that cannot be done."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import OLS
+
+from .intervals import Estimate, Sandwich
+from .likelihoods import ExactModel, ProportionalOdds, Tobit
+
+MODELS = {
+    "line": "a straight line by least squares",
+    "logistic": "logistic regression",
+    "count": "Poisson regression, with errors that allow for overdispersion",
+    "ordinal": "ordinal (proportional odds) regression",
+    "censored": "censored normal (Tobit) regression",
+}
+RATIOS = {"logistic": "odds ratio", "count": "rate ratio", "ordinal": "odds ratio"}
+_FEWEST_EVENTS = 5
+_ROUNDING = 1e-11
+
+_SEPARATED = (
+    "there is complete or quasi-complete separation: some latency or factor predicts the outcome without fail, so the "
+    "size of the effect has no finite estimate; add levels in between, or more trials"
+)
+_NOT_CONVERGED = "the fit did not converge"
+
+_Solution = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # coefficients, their derivatives, scores, roots
+
+
+class NoFit(Exception):
+    """The data cannot support this fit. The message completes "There is no estimate, because ..."."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    coefficients: np.ndarray
+    derivatives: np.ndarray  # of the coefficients, by the parameters that `sandwich` knows
+    sandwich: Sandwich
+    noise: np.ndarray  # for each coefficient, the size of a rounding error
+
+    def estimate(self, contrast: np.ndarray | Sequence[float]) -> Estimate:
+        """A weighted sum of the coefficients. Weights left off the end are zero."""
+        weights = np.zeros(len(self.coefficients))
+        weights[: len(contrast)] = contrast
+        value, noise = float(weights @ self.coefficients), np.abs(weights) @ self.noise
+        se, df = self.sandwich.error(weights @ self.derivatives)
+        return Estimate.from_t(0.0 if abs(value) <= noise else value, 0.0 if se <= noise else se, df)
+
+    def coefficient(self, column: int) -> Estimate:
+        return self.estimate(np.eye(len(self.coefficients))[column])
+
+
+def independent_columns(matrix: np.ndarray) -> list[int]:
+    """The columns that are not sums of those before them."""
+    triangle = np.linalg.qr(matrix, mode="r")
+    basis, kept = np.zeros((len(triangle), 0)), []
+    for index, column in enumerate(triangle.T):
+        rest = column - basis @ (basis.T @ column)
+        if np.linalg.norm(rest) > 1e-6 * np.linalg.norm(column):
+            basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
+            kept.append(index)
+    return kept
+
+
+def _least_squares(y: np.ndarray, design: np.ndarray) -> _Solution:
+    result = OLS(y, design, hasconst=True).fit(method="qr")
+    return result.params, np.eye(design.shape[1]), design * result.resid[:, None], design[:, None, :]
+
+
+def _generalised(y: np.ndarray, design: np.ndarray, family: families.Family) -> _Solution:
+    result = GLM(y, design, family, hasconst=True).fit(maxiter=30, tol=1e-8, tol_criterion="params")
+    weight = family.variance(result.mu)
+    if np.linalg.eigvalsh(design.T @ (design * weight[:, None]))[0] < 1e-7 * np.linalg.eigvalsh(design.T @ design)[0]:
+        raise NoFit(_SEPARATED)
+    if not result.converged:
+        raise NoFit(_NOT_CONVERGED)
+    scores, roots = design * (y - result.mu)[:, None], design * np.sqrt(weight)[:, None]
+    return result.params, np.eye(design.shape[1]), scores, roots[:, None, :]
+
+
+def _maximised(model: ExactModel) -> _Solution:
+    # A trust region finds the summit from anywhere; Newton's steps then stop only if it is a finite one.
+    near = model.fit(model.start, "minimize", 60, disp=False, skip_hessian=True, min_method="trust-exact")
+    result = model.fit(near.params, "newton", 25, disp=False, tol=1e-6, ridge_factor=0)
+    scores, roots = model.rowwise(result.params)
+    strengths = np.linalg.eigvalsh(np.einsum("nkp,nkq->pq", roots, roots, optimize=True))
+    if strengths[0] < 1e-12 * strengths[-1] or (isinstance(model, ProportionalOdds) and strengths[0] < 1e-7):
+        raise NoFit(_SEPARATED)
+    if not result.mle_retvals["converged"]:
+        raise NoFit(_NOT_CONVERGED)
+    return *model.coefficients(result.params), scores, roots
+
+
+def _check_size(model: str, y: np.ndarray, width: int, limit: float) -> None:
+    values = np.unique(y)
+    needed = {"line": width + 2, "ordinal": max(10, width + len(values) + 2)}.get(model, width + 4)
+    if len(y) < needed:
+        raise NoFit(f"there are too few rows: {len(y)}, where this model needs at least {needed}")
+    if model == "censored" and np.sum(y < limit) < needed - 1:
+        raise NoFit(f"there are too few rows under the limit: {np.sum(y < limit)}, where {needed - 1} are needed")
+    if len(values) == 1:
+        raise NoFit("the outcome never varied")
+
+
+def fit_model(
+    model: str, y: np.ndarray, design: np.ndarray, clusters: Sequence[np.ndarray] = (), limit: float = np.inf
+) -> Fit:
+    """Fit one of `MODELS`. The design's first column is all ones."""
+    _check_size(model, y, design.shape[1], limit)
+    if len(independent_columns(design)) < design.shape[1]:
+        raise NoFit("its terms cannot be told apart")
+    scale = np.sqrt(np.mean(design**2, axis=0))
+    design = design / scale
+    # Whatever these warnings would say is checked below, and reported in words.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        try:
+            if model == "line":
+                solution = _least_squares(y, design)
+            elif model in ("logistic", "count"):
+                solution = _generalised(y, design, families.Binomial() if model == "logistic" else families.Poisson())
+            else:
+                solution = _maximised(ProportionalOdds(y, design) if model == "ordinal" else Tobit(y, design, limit))
+            if not all(np.isfinite(part).all() for part in solution):
+                raise NoFit(_NOT_CONVERGED)
+            coefficients, derivatives, scores, roots = solution
+            sandwich = Sandwich(scores, roots, clusters)
+        except (np.linalg.LinAlgError, ValueError) as error:
+            raise NoFit(_NOT_CONVERGED) from error
+    rare = len(y) - np.unique(y, return_counts=True)[1].max()
+    if model in RATIOS and rare < _FEWEST_EVENTS:
+        raise NoFit(f"too few rows differ from the commonest value: {rare}, where {_FEWEST_EVENTS} are needed")
+    noise = _ROUNDING * (1 if model in RATIOS else np.abs(y).max()) / scale
+    return Fit(coefficients / scale, derivatives / scale[:, None], sandwich, noise)

@@ -1,0 +1,109 @@
+"""What to ask of the data: the options of `laglab analyze`, and what they mean for one outcome."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from ...emulator.errors import InputError
+from ..tables import plain_name, read_numbers
+from ..tables.numbers import time_scale
+from .choice import KINDS
+from .sample import Measure
+
+_Value = TypeVar("_Value")
+Amount = float | str  # a number in the outcome's unit, or text such as "500ms"
+
+
+@dataclass(frozen=True)
+class Question:
+    """Each field is the flag of the same name. `model`, `limit` and `margin` may be given by outcome, in a mapping."""
+
+    outcome: str | Sequence[str] = ()
+    latency: str | None = None
+    latency_unit: str | None = None
+    delivered: bool = False
+    subject: str | None = None
+    match: str | None = None
+    covariate: str | Sequence[str] = ()
+    interaction: str | Sequence[str] = ()
+    model: str | Mapping[str, str] | None = None
+    limit: Amount | Mapping[str, Amount] | None = None
+    success: str | None = None
+    margin: Amount | Mapping[str, Amount] | None = None
+    power: float | None = None
+    order: str | None = None
+    learning: bool = False
+    practice: int = 0
+    exclude: str | Sequence[str] = ()
+    include_unfaithful: bool = False
+    compare: bool = False
+    missing: str | Sequence[str] = ()
+    decimal: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.power is not None and not 0.5 <= self.power < 1:
+            raise InputError(f"--power is a chance from 0.5 to under 1, such as 0.8, and not {self.power:g}")
+        if self.practice < 0:
+            raise InputError("--practice is a number of trials, and cannot be negative")
+        if self.latency_unit and time_scale(self.latency_unit, "ms") is None:
+            raise InputError(f"--latency-unit must be us, ms or s, and not {self.latency_unit!r}")
+        if self.latency and self.delivered:
+            raise InputError("--latency and --delivered both name the latency; give one")
+        for rule in listed(self.exclude):
+            if "=" not in rule:
+                raise InputError(f"--exclude takes COLUMN=VALUE, and not {rule!r}")
+
+    @property
+    def named_columns(self) -> list[str]:
+        single = [self.latency, self.subject, self.match, self.order]
+        return [*listed(self.outcome), *filter(None, single), *listed(self.covariate), *listed(self.interaction)]
+
+    def check_outcomes(self, names: Sequence[str]) -> None:
+        """Refuse a setting for an outcome that is not analysed, and one amount for outcomes in different units."""
+        for flag, setting in {"model": self.model, "limit": self.limit, "margin": self.margin}.items():
+            if isinstance(setting, Mapping):
+                for name in setting:
+                    if plain_name(name) not in map(plain_name, names):
+                        raise InputError(f"--{flag} names {name!r}, but the outcomes are {', '.join(map(repr, names))}")
+            elif setting is not None and flag != "model" and len(names) > 1:
+                raise InputError(f"there are several outcomes, so say which is meant: --{flag} {names[0]}={setting}")
+
+    def applied_to(self, measure: Measure) -> Measure:
+        model, limit, margin = (_own(setting, measure.name) for setting in (self.model, self.limit, self.margin))
+        if model is not None:
+            if model not in KINDS:
+                raise InputError(f"--model must be one of {', '.join(KINDS)}, and not {model!r}")
+            if limit is not None and model != "censored":
+                raise InputError(f"--limit needs the censored model, and not --model {model}")
+            measure = replace(measure, kind=KINDS[model], limit=measure.limit if model == "censored" else None)
+        if limit is not None:
+            measure = replace(measure, kind="censored", limit=_amount("limit", limit, measure))
+        if margin is not None:
+            measure = replace(measure, margin=_amount("margin", margin, measure))
+            if not measure.margin or measure.margin < 0:
+                raise InputError(f"--margin must be above zero, and not {margin}")
+        return measure
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _own(setting: _Value | Mapping[str, _Value] | None, name: str) -> _Value | None:
+    if not isinstance(setting, Mapping):
+        return setting
+    return setting.get(name, next((v for key, v in setting.items() if plain_name(key) == plain_name(name)), None))
+
+
+def _amount(flag: str, amount: Amount, measure: Measure) -> float:
+    cell = amount.strip() if isinstance(amount, str) else repr(float(amount))
+    try:
+        number = read_numbers([cell], lambda _: flag, unit=measure.unit, decimal=".")
+    except InputError:
+        number = None
+    if number is None or number.values[0] != number.values[0]:
+        raise InputError(f"--{flag} must be a number in {measure.unit or 'the unit of the outcome'}, not {amount!r}")
+    if number.unit != measure.unit:
+        raise InputError(f"--{flag} {amount}: {measure.name!r} has no stated unit, so give a bare number on its scale")
+    return float(number.values[0])

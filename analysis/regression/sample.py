@@ -1,0 +1,65 @@
+"""The rows of one outcome, ready to be fitted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An outcome's name, and whatever is known of it before its values are seen."""
+
+    name: str
+    label: str = ""
+    unit: str = ""
+    kind: str | None = None  # continuous, binary, count or rating
+    limit: float | None = None  # values at or above this were cut off
+    margin: float | None = None  # the least effect that matters, in `unit` for each step of the axis
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name
+
+
+@dataclass(frozen=True)
+class Axis:
+    """What the outcome is fitted against: latency, unless a run varied only something else."""
+
+    name: str
+    label: str = "latency"
+    unit: str = "ms"
+    step: float = 100  # effects are stated for this much
+    is_latency: bool = True
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Another cause of the outcome. Its values are floats, or strings where it has categories."""
+
+    name: str
+    values: np.ndarray
+    interacts: bool = False
+    unit: str = ""
+
+    @property
+    def categorical(self) -> bool:
+        return self.values.dtype == object
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arrays of one length, with nothing missing."""
+
+    x: np.ndarray
+    y: np.ndarray
+    measure: Measure = Measure("outcome")
+    axis: Axis = Axis("latency")
+    factors: Sequence[Factor] = ()
+    subject: np.ndarray | None = None
+    match: np.ndarray | None = None
+    block: np.ndarray | None = None  # the random block in which a trial ran
+    level: np.ndarray | None = None  # what was requested, where `x` is what was delivered
+    experience: np.ndarray | None = None  # which of its subject's trials a row is, from 1, for a learning curve
+    left_out: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
+    notes: Sequence[str] = ()

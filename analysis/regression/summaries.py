@@ -1,0 +1,148 @@
+"""An effect as tables and as JSON."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from . import wording
+from .effect import Effect
+from .intervals import Estimate
+from .models import RATIOS
+
+
+def _ends(estimate: Estimate | None, name: str) -> dict[str, float]:
+    estimate = estimate or Estimate(math.nan)
+    return {name: estimate.value, f"{name} low": estimate.low, f"{name} high": estimate.high}
+
+
+def effects_table(effects: Sequence[Effect]) -> pd.DataFrame:
+    rows = [
+        {
+            "outcome": effect.sample.measure.name,
+            "model": effect.model,
+            "n": effect.n,
+            **_ends(effect.slope, "slope"),
+            **_ends(effect.estimate if effect.model in RATIOS else None, "ratio"),
+            "p": effect.estimate.p if effect.estimate else math.nan,
+            "Holm p": effect.p_adjusted,
+            "R²": effect.r2,
+            "verdict": effect.equivalence.verdict if effect.equivalence else None,
+        }
+        for effect in effects
+    ]
+    return pd.DataFrame(rows).dropna(axis="columns", how="all")
+
+
+def levels_table(effect: Effect) -> pd.DataFrame:
+    axis = effect.sample.axis
+    mean = {"logistic": "share", "ordinal": "MOS"}.get(effect.model, "mean")
+    rows = [
+        {
+            f"{axis.label} ({axis.unit})" if axis.unit else axis.label: level.x,
+            "n": level.n,
+            "at limit": level.at_limit if effect.model == "censored" else None,
+            mean: level.mean,
+            "SD": level.sd,
+            **_ends(level.expected, "estimate"),
+            **_ends(level.change, "change"),
+        }
+        for level in effect.by_level.levels
+    ]
+    table = pd.DataFrame(rows).dropna(axis="columns", how="all")
+    if "estimate" in table and all(
+        math.isclose(v.mean, v.expected.value, abs_tol=1e-12) for v in effect.by_level.levels
+    ):
+        return table.drop(columns="estimate").rename(columns=lambda name: name.replace("estimate", mean))
+    return table
+
+
+def terms_table(effect: Effect) -> pd.DataFrame:
+    name = RATIOS.get(effect.model, "effect")
+    rows = [{"term": wording.term_name(effect, t), **_ends(t.estimate, name), "p": t.estimate.p} for t in effect.terms]
+    return pd.DataFrame(rows)
+
+
+def curves_table(effect: Effect) -> pd.DataFrame:
+    rows = [
+        {
+            "curve": curve.name,
+            "R²": curve.r2,
+            "ΔQAIC": curve.qaic,
+            "p against the line": curve.p_against_line,
+            "parameter": name,
+            **_ends(curve.parameters[name], "value"),
+        }
+        for curve in effect.curves
+        for name in list(curve.parameters)[-1:]
+    ]
+    return pd.DataFrame(rows)
+
+
+def _json(estimate: Estimate | None) -> dict[str, Any] | None:
+    if estimate is None:
+        return None
+    ci95 = [estimate.low, estimate.high] if estimate.has_interval else None
+    return {"value": estimate.value, "ci95": ci95, "se": estimate.se, "df": estimate.df, "p": estimate.p}
+
+
+def brief_json(effect: Effect) -> dict[str, Any]:
+    """The answer alone, which needs no curve to be fitted."""
+    line = effect.line if effect.sample.axis.is_latency else None
+    judged = effect.equivalence
+    return {
+        "outcome": effect.sample.measure.name,
+        "unit": effect.sample.measure.unit,
+        "n": effect.n,
+        "slope_per_100ms": line.value if line else None,
+        "ci95": [line.low, line.high] if line else None,
+        "r2": effect.r2 if line else None,
+        "linear": effect.linear if line else None,
+        "problem": effect.problem or None,
+        "axis": asdict(effect.sample.axis),
+        "model": effect.model,
+        "why": effect.design.choice.why,
+        "effect_scale": RATIOS.get(effect.model, "slope"),
+        "effect": _json(effect.estimate),
+        "p_adjusted": effect.p_adjusted,
+        "verdict": judged.verdict if judged else None,
+        "left_out": dict(effect.sample.left_out),
+        "sentences": wording.headline(effect),
+    }
+
+
+def effect_json(effect: Effect) -> dict[str, Any]:
+    design = effect.design
+    return {
+        **brief_json(effect),
+        "line": _json(effect.line),
+        "naive_se": effect.naive_se,
+        "clusters": {unit: int(way.max()) + 1 for unit, way in zip(design.units, design.clusters, strict=True)},
+        "limit": design.choice.limit,
+        "lack_of_fit_p": effect.lack_of_fit_p,
+        "levels": [
+            {**vars(level), "expected": _json(level.expected), "change": _json(level.change)}
+            for level in effect.by_level.levels
+        ],
+        "steps": [{**vars(step), "cost": _json(step.cost)} for step in effect.by_level.steps],
+        "terms": [
+            {"role": t.term.role, "factor": t.term.factor, "category": t.term.category, "step": t.term.step}
+            | {"meaning": wording.term_name(effect, t), "effect": _json(t.estimate)}
+            for t in effect.terms
+        ],
+        "curves": [
+            {"name": curve.name, "r2": curve.r2, "delta_qaic": curve.qaic, "p_against_line": curve.p_against_line}
+            | {name: _json(estimate) for name, estimate in curve.parameters.items()}
+            for curve in effect.curves
+        ],
+        "best_curve": effect.best_curve.name if effect.best_curve else None,
+        "threshold": _json(effect.threshold),
+        "onset": effect.onset,
+        "equivalence": asdict(effect.equivalence) if effect.equivalence else None,
+        "study_sizes": [asdict(size) for size in effect.sizes],
+        "subjects": None if effect.subjects is None else effect.subjects.to_dict("records"),
+        "details": [*wording.details(effect), wording.method(effect)],
+        "cautions": [*effect.sample.notes, *design.notes],
+    }

@@ -1,0 +1,92 @@
+"""Decisions from estimates: whether an effect matters, and how large a study must be to tell."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special, stats
+from statsmodels.stats.multitest import multipletests
+
+from .intervals import ALPHA, Estimate
+
+MATTERS, NEGLIGIBLE, UNDECIDED = "matters", "negligible", "not enough data"
+_LARGEST_STUDY = 10**7
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction over the tests that could be made. NaN stays NaN."""
+    adjusted = np.array(p_values, dtype=float)
+    made = ~np.isnan(adjusted)
+    if made.sum() > 1:
+        adjusted[made] = multipletests(adjusted[made], method="holm")[1]
+    return adjusted.tolist()
+
+
+def p_beyond(effect: Estimate, margin: float) -> float:
+    """The two-sided p-value for the claim that an effect is larger than the margin."""
+    return float(np.minimum(1, 2 * replace(effect, value=abs(effect.value)).p_above(margin)))
+
+
+def p_within(effect: Estimate, margin: float) -> float:
+    """Two one-sided tests (TOST) of the claim that an effect is smaller than the margin."""
+    return replace(effect, value=-abs(effect.value)).p_above(-margin)
+
+
+@dataclass(frozen=True)
+class Equivalence:
+    margin: float
+    p_negligible: float
+    p_matters: float
+
+    @property
+    def verdict(self) -> str:
+        return MATTERS if self.p_matters < ALPHA else NEGLIGIBLE if self.p_negligible < ALPHA else UNDECIDED
+
+
+def judge(margin: float, effects: Sequence[tuple[Estimate, float]]) -> Equivalence:
+    """Judge effects, each over so many steps of latency. They matter if any does, and are negligible if all are."""
+    within = [p_within(effect, margin * steps) for effect, steps in effects]
+    beyond = holm([p_beyond(effect, margin * steps) for effect, steps in effects])
+    return Equivalence(margin, float(np.max(within or [math.nan])), float(np.fmin.reduce(beyond or [math.nan])))
+
+
+@dataclass(frozen=True)
+class StudySize:
+    """How many `unit` a study of the pilot's design needs. None is more than ten million."""
+
+    aim: str  # "detect" an effect of this size, or show that a true zero is "negligible" by this margin
+    effect: float
+    power: float
+    unit: str
+    pilot: int
+    needed: int | None
+    cautious: int | None  # if the noise is at the upper 80% confidence limit of the pilot's
+
+
+def _smallest(enough: Callable[[int], bool], least: int) -> int | None:
+    if not enough(_LARGEST_STUDY):
+        return None
+    low, high = least - 1, _LARGEST_STUDY
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high
+
+
+def study_size(
+    aim: str, effect: float, pilot: Estimate, count: int, unit: str, power: float, alpha: float
+) -> StudySize:
+    """Scale a pilot of `count` independent units: the error falls with their root, and the degrees of freedom rise."""
+
+    def chance(size: int, se: float) -> float:
+        df, shift = max(1.0, pilot.df * (size - 1) / (count - 1)), abs(effect) / (se * math.sqrt(count / size))
+        critical = special.stdtrit(df, 1 - (alpha / 2 if aim == "detect" else alpha))
+        one_side = float(np.nan_to_num(stats.nct.sf(critical, df, min(shift, 1e3)), nan=1))
+        return one_side if aim == "detect" else 2 * one_side - 1
+
+    def needed(se: float) -> int | None:
+        return _smallest(lambda size: chance(size, se) >= power, 4)
+
+    upper = pilot.se * math.sqrt(pilot.df / stats.chi2.ppf(0.2, pilot.df))
+    return StudySize(aim, effect, power, unit, count, needed(pilot.se), needed(upper))

@@ -1,0 +1,149 @@
+"""The sections of a report that any analysis has, whether of a run or of somebody's table."""
+
+from collections.abc import Callable, Sequence
+
+import scipy
+import statsmodels
+
+from ...analysis.figures import effects as figures
+from ...analysis.regression import summaries, wording
+from ...analysis.regression.answer import Analysis
+from ...analysis.regression.effect import Effect
+from ...analysis.regression.gather import MAX_CATEGORIES
+from ...analysis.regression.models import MODELS
+from .page import Listing, Notice, Picture, Section
+
+MOST_DRAWN = 12  # outcomes; the rest have their sentence and their row of the table
+
+
+def answer_section(analysis: Analysis, notices: Sequence[str]) -> Section:
+    paragraphs = [" ".join(wording.headline(effect)) for effect in analysis]
+    return Section("The answer", [*paragraphs, *map(Notice, notices)])
+
+
+def _main_picture(effect: Effect) -> list[Picture]:
+    measure, axis = effect.sample.measure, effect.sample.axis
+    factors = [factor for factor in effect.sample.factors if 1 < len(set(factor.values)) <= MAX_CATEGORIES]
+    if len(effect.by_level.levels) == 1 and factors:
+        return [
+            Picture(
+                f"{measure.name}-by-{f.name}",
+                figures.factor_figure(effect, f),
+                f"{measure.title} by {f.name}, with the mean of each.",
+            )
+            for f in factors[:3]
+        ]
+    caption = f"{measure.title} against {axis.label}. "
+    caption += (
+        f"Points are {figures.MOST_POINTS:,} rows drawn at random"
+        if effect.n > figures.MOST_POINTS
+        else "Each point is a row"
+    )
+    caption += (
+        ", moved a little so that equal values show." if effect.model in ("logistic", "count", "ordinal") else "."
+    )
+    return [Picture(measure.name, figures.outcome_figure(effect), caption)] if effect.n else []
+
+
+def _outcome(effect: Effect) -> Section:
+    name = effect.sample.measure.name
+    parts = [
+        *_main_picture(effect),
+        " ".join(wording.details(effect)),
+        f"{wording.method(effect)} {wording.rows_used(effect)}",
+    ]
+    if effect.terms:
+        parts.append(Listing(f"{name}-factors", summaries.terms_table(effect), "Other factors, with 95% intervals."))
+    if effect.curves:
+        caption = "Curves compared. The lowest QAIC fits best, and a difference under 2 decides nothing."
+        parts.append(Listing(f"{name}-curves", summaries.curves_table(effect), caption))
+    return Section(effect.sample.measure.title, [part for part in parts if not isinstance(part, str) or part])
+
+
+def _shares(effect: Effect) -> list[Picture | Listing]:
+    measure = effect.sample.measure
+    caption = f"{measure.title}: the share at each level, with Wilson's 95% interval."
+    return (
+        [Picture(f"{measure.name}-share", figures.share_figure(effect), caption)] if effect.model == "logistic" else []
+    )
+
+
+def _levels(effect: Effect) -> list[Picture | Listing]:
+    measure, levels = effect.sample.measure, effect.by_level
+    caption = f"{measure.title} in each band" if levels.banded else f"{measure.title} at each level"
+    table = Listing(
+        f"{measure.name}-levels",
+        summaries.levels_table(effect),
+        f"{caption}, and its change from the lowest. Low and high are the ends of 95% intervals.",
+    )
+    if effect.model == "logistic" or sum(level.sd > 0 for level in levels.levels) < 2:
+        return [table]
+    return [Picture(f"{measure.name}-levels", figures.levels_figure(effect), f"{caption}."), table]
+
+
+def _subjects(effect: Effect) -> list[Picture | Listing]:
+    measure, fits = effect.sample.measure, effect.subjects
+    if fits is None or len(fits) < 2 or fits["slope"].count() == 0:
+        return []
+    caption = f"{measure.title}: each subject's own line, and dashed that of all. The panels share their scales."
+    caption += f" These are the first {figures.MOST_PANELS} of {len(fits)}." * (len(fits) > figures.MOST_PANELS)
+    return [
+        Picture(f"{measure.name}-subjects", figures.subjects_figure(effect), caption),
+        Listing(f"{measure.name}-subjects", fits, f"Each subject's straight line, for {wording.each_step(effect)}."),
+    ]
+
+
+def _residuals(effect: Effect) -> list[Picture | Listing]:
+    if effect.estimate is None or not effect.estimate.se:
+        return []
+    measure = effect.sample.measure
+    kind = "Pearson residuals of the model" if effect.model in ("logistic", "count") else "residuals of the line"
+    return [Picture(f"{measure.name}-residuals", figures.residuals_figure(effect), f"{measure.title}: {kind}.")]
+
+
+def result_sections(analysis: Analysis) -> list[Section]:
+    """One figure an outcome, then win shares, levels, subjects and residuals."""
+    used = [effect for effect in analysis if effect.n]
+    if not used:
+        return []
+    drawn = used[:MOST_DRAWN]
+    caption = f"Slopes and ratios are for {wording.each_step(used[0])}, with 95% intervals."
+    overview = [Listing("effects", analysis.table, caption)]
+    more = [f"The first {MOST_DRAWN} outcomes are drawn; choose others with laglab analyze --outcome NAME --out DIR."]
+    sections = [
+        Section("Each outcome", [*map(_outcome, drawn), Section("All outcomes", [*overview, *more * (used != drawn)])])
+    ]
+    builders: dict[str, Callable[[Effect], list[Picture | Listing]]] = {
+        f"Win share by {used[0].sample.axis.label}": _shares,
+        "Mean and deviation by level": _levels,
+        "Each subject": _subjects,
+        "Residuals": _residuals,
+    }
+    sections += [Section(title, [part for e in drawn for part in build(e)]) for title, build in builders.items()]
+    return [section for section in sections if section.parts]
+
+
+def statistical_methods(analysis: Analysis) -> str:
+    fitted = [effect for effect in analysis if effect.estimate or effect.terms]
+    if not fitted:
+        return "No model could be fitted."
+    by_model = {e.model: [f.sample.measure.title for f in fitted if f.model == e.model] for e in fitted}
+    sentences = [
+        f"{wording.joined(titles) if len(titles) < 6 else f'{len(titles)} outcomes'} "
+        f"{'was' if len(titles) == 1 else 'were'} fitted with {MODELS[model]}."
+        for model, titles in by_model.items()
+    ]
+    units = list(dict.fromkeys(unit for effect in fitted for unit in effect.design.units))
+    errors = f"cluster-robust (CR2) errors over {wording.joined(units)}" if units else "robust (HC2) errors"
+    sentences.append(f"Intervals are 95%, from {errors} with Satterthwaite degrees of freedom (Bell and McCaffrey).")
+    if any(effect.lack_of_fit_p == effect.lack_of_fit_p for effect in fitted):
+        sentences.append("The line's lack of fit was tested by robust contrasts under a Bonferroni correction.")
+    if len(fitted) > 1:
+        sentences.append(
+            f"Tests of the main effect were corrected for {len(fitted)} outcomes by Holm's method; intervals, and the "
+            "tests of other factors, were not."
+        )
+    if any(effect.equivalence for effect in fitted):
+        sentences.append("An effect was called negligible only if two one-sided tests at 5% put it inside its margin.")
+    sentences.append(f"The fits used statsmodels {statsmodels.__version__} and SciPy {scipy.__version__}.")
+    return " ".join(sentences)

@@ -1,0 +1,219 @@
+"""The sections of a report that only a run has: what its links delivered, what failed, and how it was done."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from ...analysis.figures.fidelity import fidelity_figure
+from ...analysis.regression import wording
+from ...analysis.regression.answer import Analysis
+from ...analysis.regression.effect import Effect, estimate_effect
+from ...analysis.regression.intervals import ALPHA
+from ...analysis.regression.question import Question
+from ..results import Run
+from .page import Listing, Picture, Section, Verbatim
+from .sources import run_samples
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def trial_counts(run: Run) -> dict[str, int]:
+    """Planned trials by how their last attempt ended, and how many attempts were unfaithful in all."""
+    ends = Counter(
+        "failed" if attempt.status != "ok" else "faithful" if attempt.faithful else "unfaithful"
+        for attempt in run.last_attempts.values()
+    )
+    return {
+        "planned": len(run.planned),
+        **{end: ends[end] for end in ("faithful", "unfaithful", "failed")},
+        "pending": len(run.planned) - len(run.last_attempts),
+        "unfaithful_attempts": sum(attempt.status == "ok" and not attempt.faithful for attempt in run.attempts),
+    }
+
+
+def bot_label(run: Run) -> list[str]:
+    if run.facts["played_by"] != "bots":
+        return []
+    return ["These are bot results: they show what latency does to these bots in this game, and not to people."]
+
+
+def trial_notices(run: Run) -> list[str]:
+    counts, notices = trial_counts(run), []
+    of = f"of {counted(counts['planned'], 'trial')}"
+    if counts["pending"]:
+        notices.append(f"The run is unfinished: {counts['pending']} {of} did not run. Finish it with --resume.")
+    if counts["failed"]:
+        notices.append(f"{counts['failed']} {of} failed. If the link caused that, the fits miss its worst effects.")
+    return notices
+
+
+def _conclusion(effect: Effect) -> tuple[object, ...]:
+    found = effect.estimate is not None and effect.estimate.p < ALPHA
+    direction = found and effect.slope is not None and effect.slope.value > 0
+    return (
+        effect.estimate is None,
+        found,
+        direction,
+        {wording.term_name(effect, t) for t in effect.terms if t.estimate.p < ALPHA},
+    )
+
+
+def _changed(without: Effect, including: Effect) -> bool:
+    before, after = without.estimate, including.estimate
+    moved = before is not None and after is not None and not before.low - 1e-9 <= after.value <= before.high + 1e-9
+    return moved or _conclusion(without) != _conclusion(including)
+
+
+def sensitivity(runs: dict[str, Run], question: Question, analysis: Analysis) -> tuple[list[str], list[Listing]]:
+    """Whether the answer changes when the unfaithful attempts are put back."""
+    attempts = sum(trial_counts(run)["unfaithful_attempts"] for run in runs.values())
+    if not attempts or not len(analysis):
+        return [], []
+    if question.include_unfaithful:
+        return ["Unfaithful trials are included, as asked: their links did not do what was requested."], []
+    samples = run_samples(runs, replace(question, include_unfaithful=True), every_attempt=True)
+    pairs = list(zip(analysis, map(estimate_effect, samples), strict=True))
+
+    def spelled(effect: Effect) -> str:
+        return wording.interval(effect.slope, lead="") if effect.slope else "no estimate"
+
+    rows = [
+        {"outcome": a.sample.measure.name, "n": a.n, "slope": spelled(a), "n with them": b.n}
+        | {"slope with them": spelled(b), "answer changes": _changed(a, b)}
+        for a, b in pairs
+    ]
+    changed = [without.sample.measure.title for without, including in pairs if _changed(without, including)]
+    verdict = f"changes the answer for {wording.joined(changed)}" if changed else "does not change the answer"
+    sentence = f"Left out of the fits: {counted(attempts, 'unfaithful attempt')}. Including them {verdict}."
+    caption = (
+        "The fits without and with the unfaithful attempts. The answer changes if an effect appears, vanishes, or "
+        "moves outside its interval. Fits of single players add only each trial's last attempt."
+    )
+    return [sentence], [Listing("unfaithful-included", pd.DataFrame(rows), caption)]
+
+
+def _by_condition(run: Run) -> pd.DataFrame:
+    rows = []
+    for number, condition in enumerate(run.facts["conditions"], 1):
+        planned = [trial for trial in run.planned if trial.condition == number]
+        numbers = {trial.trial for trial in planned}
+        counts = trial_counts(replace(run, planned=planned, attempts=[a for a in run.attempts if a.trial in numbers]))
+        own = run.trials.loc[(run.trials["condition"] == number) & run.trials["faithful"]]
+        rows.append(
+            {"condition": condition["label"]}
+            | {name.replace("_", " "): count for name, count in counts.items()}
+            | {"requested RTT (ms)": planned[0].rtt_ms if planned else None}
+            | {"delivered RTT (ms)": own["delivered_rtt_ms"].astype(float).mean()}
+        )
+    table = pd.DataFrame(rows)
+    return table.drop(columns=[name for name in ("failed", "pending") if name in table and not table[name].any()])
+
+
+def _queues(run: Run) -> pd.DataFrame:
+    """The audit's rows that saw packets, with the condition and verdict of their attempt."""
+    attempts = run.all_attempts.loc[run.all_attempts["status"] == "ok", ["trial", "attempt", "condition", "faithful"]]
+    if run.audit.empty:
+        return run.audit
+    return run.audit.dropna(subset="median_ms").merge(attempts.astype({"attempt": int}), on=["trial", "attempt"])
+
+
+def _delivery(run: Run, queues: pd.DataFrame) -> pd.DataFrame:
+    rows = [
+        {
+            "condition": run.facts["conditions"][own["condition"].iloc[0] - 1]["label"],
+            "direction": own["direction"].iloc[0],
+            "packets": own["sent"].sum(),
+            "requested (ms)": own["requested_ms"].mean(),
+            "median (ms)": own["median_ms"].median(),
+            "jitter (ms)": own["sd_ms"].astype(float).median(),
+            "lost (%)": (own["loss_pct"] * own["sent"]).sum() / own["sent"].sum(),
+            "reordered (%)": (own["reordered_pct"] * own["sent"]).sum() / own["sent"].sum(),
+        }
+        for _, own in queues.loc[queues["faithful"]].groupby(["condition", "direction"])
+    ]
+    return pd.DataFrame(rows)
+
+
+def _attempts(run: Run, status: str) -> pd.DataFrame:
+    rows = [
+        {"trial": a.trial, "attempt": a.attempt}
+        | {"condition": run.facts["conditions"][run.planned[a.trial - 1].condition - 1]["label"]}
+        | {"retried": a is not run.last_attempts[a.trial], "reason": a.reason[:600], "logs": a.folder}
+        for a in run.attempts
+        if a.status == status and not (status == "ok" and a.faithful)
+    ]
+    return pd.DataFrame(rows)
+
+
+def audit_section(run: Run, prefix: str, extra: Sequence[str | Listing]) -> Section:
+    counts, queues = trial_counts(run), _queues(run)
+    parts: list[str | Picture | Listing] = [
+        f"Each trial was audited from its own packets, captured on both sides of the router. Of "
+        f"{counted(counts['planned'], 'planned trial')}: {counts['faithful']} faithful, {counts['unfaithful']} "
+        f"unfaithful, {counts['failed']} failed and {counts['pending']} not run.",
+        Listing(f"{prefix}conditions", _by_condition(run), "Trials by condition, as their last attempts ended."),
+    ]
+    if len(queues):
+        caption = (
+            "Requested against delivered delay, for each attempt and direction. Below: the distance from the median "
+            "that the link should give this traffic, which jitter and a rate limit raise above the requested delay."
+        )
+        parts.append(Picture(f"{prefix}fidelity", fidelity_figure(queues), caption))
+    tables = [
+        (
+            "delivered",
+            _delivery(run, queues) if len(queues) else queues,
+            "What the links of faithful trials delivered.",
+        ),
+        ("unfaithful", _attempts(run, "ok"), "Unfaithful attempts."),
+        ("failed", _attempts(run, "failed"), "Failed attempts."),
+    ]
+    parts += [*extra, *(Listing(prefix + name, table, caption) for name, table, caption in tables if len(table))]
+    return Section(f"Fidelity audit: {prefix[:-1]}" if prefix else "Fidelity audit", parts)
+
+
+def _environment(facts: dict[str, object]) -> str:
+    known = {
+        name: facts.get(name, "unknown")
+        for name in ("started", "laglab", "python", "kernel", "machine", "cores", "lanes")
+    }
+    return (
+        "on {started} with LagLab {laglab}, Python {python} and kernel {kernel} "
+        "({machine}; cores: {cores}; trials at once: {lanes})"
+    ).format(**known)
+
+
+def run_methods(run: Run) -> str:
+    """A paragraph for a paper, from nothing but what the run stored."""
+    facts, counts = run.facts, trial_counts(run)
+    levels = [f"{rtt:g}" for rtt in sorted({trial.rtt_ms for trial in run.planned})]
+    latency = wording.joined(levels) if len(levels) <= 16 else f"{len(levels)} levels from {levels[0]} to {levels[-1]}"
+    blocks = len({trial.block for trial in run.planned})
+    sentences = [
+        f"The study “{facts['name']}” ran the {facts['workload']} workload"
+        + (f", played by {facts['played_by']}," if facts["played_by"] else "")
+        + f" on the {facts['testbed']} testbed, where a router impaired real packets with the {facts['engine']} engine.",
+        f"The added round trip was {latency} ms"
+        + (", as the mean over players" if any(len(set(t.player_rtt_ms)) > 1 for t in run.planned) else "")
+        + (f", and the conditions set {wording.joined(run.factors)}." if run.factors else "."),
+        f"Its {counted(len(facts['conditions']), 'condition')} ran in {counted(blocks, 'block')}, each in a random "
+        f"order (seed {facts['seed']}), for {counted(counts['planned'], 'planned trial')}.",
+        f"Packets were captured on both sides of the router and matched; {counted(counts['faithful'], 'trial')} "
+        f"finished with the delay, jitter and loss that the link should give, after "
+        f"{counted(len(run.attempts), 'attempt')} in all.",
+        *(
+            f"It {'was resumed' if index else 'started'} {_environment(environment)}."
+            for index, environment in enumerate(facts["environments"][:5])
+        ),
+    ]
+    return " ".join(sentences)
+
+
+def study_section(run: Run, prefix: str) -> Section:
+    links = pd.DataFrame([{"condition": c["label"], "link": c["link"]} for c in run.facts["conditions"]])
+    title = f"The study file: {prefix[:-1]}" if prefix else "The study file"
+    return Section(title, [Listing(f"{prefix}links", links, "Each condition's link."), Verbatim(run.facts["source"])])

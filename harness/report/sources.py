@@ -1,0 +1,207 @@
+"""Run folders and tables as an analysis: what a run knows about its own outcomes, factors and players."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...analysis.regression.answer import Analysis, TableSource, analyze_samples, analyze_tables, source_names
+from ...analysis.regression.design import round_step
+from ...analysis.regression.gather import MAX_CATEGORIES, MAX_FACTOR_COLUMNS, Dataset, gather
+from ...analysis.regression.models import independent_columns
+from ...analysis.regression.question import Question, listed
+from ...analysis.regression.sample import Axis, Measure, Sample
+from ...analysis.tables import Table
+from ...analysis.tables.cells import frame_grid
+from ...emulator.errors import InputError
+from ..results import Run, open_run
+from ..store import STORE_NAME
+
+_DELAY = re.compile(r"(player\d+_)?(up_|down_)?(delay|rtt)_ms")
+_UNITS = {"_ms": "ms", "_pct": "%", "_kbps": "kbit/s", "_s": "s"}
+_FIXED_PLAYER = "a player whose latency never varied"
+
+
+def _seat_latencies(runs: Sequence[Run]) -> list[np.ndarray]:
+    """For each seat, its requested latency in every planned trial that has it."""
+    plans = [trial.player_rtt_ms for run in runs for trial in run.planned]
+    return [np.array([plan[seat] for plan in plans if seat < len(plan)]) for seat in range(max(map(len, plans)))]
+
+
+def _players_differ(runs: Sequence[Run]) -> bool:
+    return any(len(set(trial.player_rtt_ms)) > 1 for run in runs for trial in run.planned)
+
+
+def _varied_seats(runs: Sequence[Run]) -> list[int]:
+    return [seat for seat, latencies in enumerate(_seat_latencies(runs), 1) if np.ptp(latencies)]
+
+
+def _as_one_player(run: Run, trials: pd.DataFrame, seat: int) -> pd.DataFrame:
+    """Trials under the latency of the one player whose latency varied. The mean of all would inflate the slope."""
+    requested = {plan.trial: plan.player_rtt_ms[seat - 1] for plan in run.planned if seat <= len(plan.player_rtt_ms)}
+    delivered = {}
+    for attempt in run.attempts:
+        means = [queue["mean_ms"] for queue in attempt.audit if queue["rule"] == f"player{seat}"]
+        delivered[attempt.trial, attempt.attempt] = sum(means) if len(means) == 2 and None not in means else np.nan
+    keys = zip(trials["trial"], trials["attempt"], strict=True)
+    return trials.assign(rtt_ms=trials["trial"].map(requested), delivered_rtt_ms=[delivered.get(key) for key in keys])
+
+
+def _is_numeric(values: pd.Series) -> bool:
+    return values.dtype.kind in "if" and not values.isna().any()
+
+
+def _category(value: Any) -> str:
+    if value is None or value != value or value == "":
+        return "not set"
+    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _other_delays(rows: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """What the delay factors say beyond the round trip, such as which direction carried it. Usually nothing."""
+    if not names or rows.empty:
+        return pd.DataFrame(index=rows.index)
+    base = np.column_stack([np.ones(len(rows)), rows["rtt_ms"].fillna(0)])
+    delays = rows[list(names)].astype(float).fillna(0).to_numpy()
+    own = [column - 2 for column in independent_columns(np.hstack([base, delays])) if column > 1]
+    if np.ptp(base[:, 1]):
+        delays = delays - base @ np.linalg.lstsq(base, delays)[0]
+        return pd.DataFrame({f"{names[i]} at the same round trip": delays[:, i] for i in own}, index=rows.index)
+    return pd.DataFrame({names[i]: delays[:, i] for i in own}, index=rows.index)
+
+
+def _factor_axis(name: str, values: pd.Series) -> Axis:
+    ending = next((ending for ending in _UNITS if name.endswith(ending)), "")
+    label = name.removesuffix(ending).replace("_", " ")
+    return Axis(name, label, _UNITS.get(ending, ""), round_step(float(np.ptp(values))), is_latency=False)
+
+
+def _rows(runs: Mapping[str, Run], by_player: bool, every_attempt: bool) -> tuple[pd.DataFrame, str, dict[str, int]]:
+    """The rows of all runs, indexed by run; what their latency is called; and a count of any that were set aside."""
+    every, label, skipped = list(runs.values()), "latency", {}
+    seats = _varied_seats(every) if _players_differ(every) else []
+    frames = [run.players if by_player else run.all_attempts if every_attempt else run.trials for run in every]
+    if by_player and seats:
+        skipped = {_FIXED_PLAYER: sum(int((~frame["player"].isin(seats)).sum()) for frame in frames)}
+        frames = [frame.loc[frame["player"].isin(seats)] for frame in frames]
+    if not by_player and len(seats) == 1:
+        frames = [_as_one_player(run, frame, seats[0]) for run, frame in zip(every, frames, strict=True)]
+    if _players_differ(every):
+        label = "a player's own latency" if by_player else "the players' mean latency"
+        label = f"player {seats[0]}'s latency" if len(seats) == 1 else label
+    return pd.concat(frames, keys=list(runs)), label, skipped
+
+
+def _table(rows: pd.DataFrame, name: str) -> Table:
+    """A run's rows under their exact names. A number too large to square counts as missing."""
+    cells = [
+        [c if isinstance(c, str) or abs(c) < 1e100 else "" for c in row] for row in frame_grid(rows, name).rows[1:]
+    ]
+    return Table(name, pd.DataFrame(cells, columns=rows.columns, dtype=object), decimal=".")
+
+
+def _dataset(runs: Mapping[str, Run], question: Question, by_player: bool, every_attempt: bool = False) -> Dataset:
+    """Enter whatever else was varied as a factor, crossed with latency, unless the question names its own."""
+    rows, label, skipped = _rows(runs, by_player, every_attempt)
+    first, *others = runs.values()
+    subject = question.subject or first.facts["subject"]
+    varied = [name for name in listed([name for run in runs.values() for name in run.factors]) if name != subject]
+    shared = [name for name in varied if all(name in run.factors for run in others)]
+    delays = [name for name in shared if _DELAY.fullmatch(name) and not (by_player and name.startswith("player"))]
+    extra = _other_delays(rows, delays)
+    rows = rows.assign(**{name: extra[name] for name in extra})
+    factors = [name for name in shared if not _DELAY.fullmatch(name)] + list(extra)
+    factors = [name for name in factors if rows[name].map(_category).nunique() > 1]
+    amounts = [name for name in factors if _is_numeric(rows[name]) and (rows[name].nunique() > 2 or name not in shared)]
+    amounts = [name for name in amounts if "rate" not in name.split("_") or rows[name].min() > 0]  # 0 is no limit
+    axis = Axis("rtt_ms", f"{label}, as delivered" if question.delivered else label)
+    if rows["rtt_ms"].nunique() == 1 and amounts and not question.latency and not question.delivered:
+        axis = _factor_axis(amounts[0], rows[amounts[0]])
+        factors.remove(axis.name)
+    categorical = [name for name in factors if name not in amounts]
+    rows = rows.assign(
+        **{name: rows[name].map(_category) for name in [*categorical, *filter(rows.__contains__, [subject])]}
+    )
+    widths = {name: rows[name].nunique() if name in categorical else 1 for name in factors}
+    factors = [name for name in factors if widths[name] <= MAX_CATEGORIES]
+    while 2 * sum(widths[name] for name in factors) > MAX_FACTOR_COLUMNS and len(factors) > 1:
+        factors.pop()
+    if question.covariate or question.interaction:
+        factors = []
+    else:
+        seat = ["player"] if by_player and 1 < rows["player"].nunique() <= MAX_CATEGORIES // 2 else []
+        crossed = [name for name in factors if name in shared] if len(factors) < 4 else []
+        question = replace(question, covariate=[*factors, *seat], interaction=crossed)
+    entered = [*factors, axis.name, *question.named_columns]
+    ignored = [
+        name
+        for name in varied
+        if name not in entered and not _DELAY.fullmatch(name) and widths.get(name, name not in shared)
+    ]
+    notes = [f"{name} was varied too, and is not in the model: it counts as noise." for name in ignored]
+    if len({run.facts["seed"] for run in runs.values()}) < len(runs):
+        notes.append("Some of these runs share a seed, so their trials are not independent of one another.")
+    tables = {name: _table(rows.loc[rows.index.get_level_values(0) == name], name) for name in runs}
+    return Dataset(tables, replace(question, subject=subject), "run", axis, [*categorical, "player"], notes, skipped)
+
+
+def _measures(runs: Sequence[Run], question: Question) -> list[tuple[Measure, bool]]:
+    """Each outcome to analyse, and whether it is one of each player."""
+    first, differ = runs[0], _players_differ(runs)
+    of_trials = [name for name in first.outcomes if all(name in run.outcomes for run in runs)]
+    of_players = [name for name in first.player_outcomes if all(name in run.player_outcomes for run in runs)]
+    names = listed(question.outcome) or listed([*of_trials, *(of_players if differ or not of_trials else [])])
+    if len(runs) > 1 and not names:
+        raise InputError("these runs have no outcome in common")
+    measures = []
+    for name in names:
+        by_player = name in of_players and (differ or name not in of_trials)
+        if not by_player and any(name not in run.trials for run in runs):
+            known = ", ".join(map(repr, listed([*of_trials, *of_players])[:40])) or "none yet"
+            raise InputError(f"{name!r} is not an outcome of {'every' if runs[1:] else 'the'} run; there are {known}")
+        told = [(run.player_outcomes if by_player else run.outcomes).get(name) for run in runs]
+        if len({(known.unit, known.limit) for known in told if known}) > 1:
+            raise InputError(f"these runs give {name!r} different units or limits, so they cannot be fitted together")
+        measure = Measure(name, **vars(told[0])) if told[0] else Measure(name)
+        values = pd.concat([(run.players if by_player else run.all_attempts)[name] for run in runs]).dropna()
+        if (measure.kind == "binary" and not values.isin([0, 1]).all()) or (
+            measure.kind == "count" and any(values < 0)
+        ):
+            measure = replace(measure, kind="continuous")  # such as wins among which a draw counts a half
+        measures.append((measure, by_player))
+    return measures
+
+
+def run_samples(runs: Mapping[str, Run], question: Question, *, every_attempt: bool = False) -> list[Sample]:
+    every = list(runs.values())
+    if len({run.facts["workload"] for run in every}) > 1 and not question.compare:
+        raise InputError("these runs are of different workloads, so they cannot be pooled; add --compare")
+    measures = _measures(every, question)
+    question.check_outcomes([measure.name for measure, _ in measures])
+    data = {kind: _dataset(runs, question, kind, every_attempt) for kind in {kind for _, kind in measures}}
+    return [gather(data[by_player], measure) for measure, by_player in measures]
+
+
+def open_runs(sources: Sequence[TableSource], question: Question) -> dict[str, Run]:
+    """The runs among `sources`, by name: either all of them are runs, or none is."""
+    paths = [Path(source) for source in sources if not isinstance(source, pd.DataFrame)]
+    folders = [path if path.is_dir() else path.parent for path in paths if path.is_dir() or path.name == STORE_NAME]
+    if not folders:
+        return {}
+    if len(folders) < len(sources):
+        raise InputError("run folders and tables cannot be mixed; name each run's trials.csv in place of its folder")
+    return dict(zip(source_names(folders, question), map(open_run, folders), strict=True))
+
+
+def answer(sources: Sequence[TableSource], runs: Mapping[str, Run], question: Question) -> Analysis:
+    return analyze_samples(run_samples(runs, question), question.power) if runs else analyze_tables(sources, question)
+
+
+def analyze(*sources: TableSource, **options: Any) -> Analysis:
+    """What `laglab analyze` does, for run folders, table files or data frames. `options` are those of `Question`."""
+    question = Question(**options)
+    return answer(sources, open_runs(sources, question), question)
