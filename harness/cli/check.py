@@ -1,5 +1,73 @@
-"""`laglab check`."""
+"""`laglab check`, `schema` and `doctor`: what can be told before anything runs."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from .link import Engine
+from .output import JsonFlag, note, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from ...emulator.findings import Finding
+
+app = typer.Typer()
+
+
+def _annotation(finding: "Finding") -> str:
+    """A workflow command for GitHub Actions, which has escapes of its own."""
+
+    def escaped(text: str, marks: str = "%\r\n") -> str:
+        return "".join(f"%{ord(letter):02X}" if letter in marks else letter for letter in text)
+
+    file, message = escaped(finding.file, "%\r\n:,"), escaped(f"{finding.key}: {finding.message}".removeprefix(": "))
+    return f"::{finding.severity} file={file},line={finding.line},title={finding.code}::{message}"
+
+
+@app.command()
+def check(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Study files, link files or inventories.")],
+    engine: Engine = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a warning.")] = False,
+    form: Annotated[
+        Literal["text", "json", "github"], typer.Option("--format", help="How to print findings.")
+    ] = "text",
+    as_json: JsonFlag = False,
+) -> None:
+    """Find errors and doubtful settings in files. Exits 2 on an error."""
+    from ..checking import check_file
+
+    findings = [finding for path in paths for finding in check_file(path, engine)]
+    errors = sum(finding.severity == "error" for finding in findings)
+    counts = {"files": len(paths), "errors": errors, "warnings": len(findings) - errors}
+    if as_json or form == "json":
+        say_json({**counts, "findings": [{**asdict(finding), "severity": finding.severity} for finding in findings]})
+    else:
+        for finding in findings:
+            say(_annotation(finding) if form == "github" else str(finding).replace("\n", "\\n"))
+        note(", ".join(f"{count} {name[:-1] if count == 1 else name}" for name, count in counts.items()))
+    raise typer.Exit(2 if errors else int(strict and bool(findings)))
+
+
+@app.command()
+def schema(
+    kind: Annotated[Literal["study", "link"], typer.Argument(help="The kind of file.")], _: JsonFlag = True
+) -> None:
+    """Print a JSON Schema, for an editor to check and complete a file."""
+    from ..schemas import json_schema
+
+    say_json(json_schema(kind))
+
+
+@app.command()
+def doctor(as_json: JsonFlag = False) -> None:
+    """Say what this machine can do. Exits 1 if it cannot run a study."""
+    from ..doctor import examine_machine
+
+    abilities = examine_machine()
+    if as_json:
+        say_json({"ok": abilities[0].ok, "abilities": list(map(asdict, abilities))})
+    else:
+        say_table(["ability", "here", "detail"], [(a.name, "yes" if a.ok else "no", a.detail) for a in abilities])
+    raise typer.Exit(int(not abilities[0].ok))

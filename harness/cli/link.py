@@ -1,5 +1,163 @@
-"""`laglab link`."""
+"""`laglab link`: the emulator alone."""
+
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from ...emulator.errors import InputError
+from .output import JsonFlag, note, say, say_json, say_table, warn
+
+if TYPE_CHECKING:
+    from ...emulator.linkfile import LinkFile
+
+app = typer.Typer(no_args_is_help=True, help="Impair the packets that this router forwards.")
+
+Engine = Annotated[Literal["auto", "netem", "wire"] | None, typer.Option(help="In place of the file's own engine.")]
+
+
+def _duration_ns(flag: str, text: str, likely_unit: str = "ms") -> int:
+    from ...emulator.units import parse_duration_ns
+
+    try:
+        return parse_duration_ns(text, likely_unit)
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from error
+
+
+def _say_status(status: dict[str, Any]) -> None:
+    expiry = f", for another {status['expires_in_s']:.0f} s" if status["expires_in_s"] is not None else ""
+    say(f"{status['file']}: on {', '.join(status['interfaces'])} with the {status['engine']} engine{expiry}")
+    counts = ["passed", "lost", "overflowed", "held"]
+    rows = [
+        [rule["rule"], way, *(rule[way][name] for name in counts), rule[way]["link"]]
+        for rule in status["rules"]
+        for way in ("up", "down")
+    ]
+    say_table(["rule", "way", *counts, "link"], rows)
+    if status["dropped"]:
+        warn(f"the engine could not keep up, and dropped {status['dropped']} packets that no rule asked it to")
+
+
+def _dry_run(file: "LinkFile", interfaces: list[str], as_json: bool) -> None:
+    from ...emulator.interfaces import routed_interfaces
+    from ...emulator.netem.commands import tc_commands
+    from ...emulator.netlink import Netlink
+
+    if not interfaces:
+        with closing(Netlink()) as netlink:
+            interfaces = [interface.name for interface in routed_interfaces(netlink)]
+    commands = [] if file.engine == "wire" else list(tc_commands(file.rules, interfaces))
+    rules = [{"rule": rule.label, "up": str(rule.link.up), "down": str(rule.link.down)} for rule in file.rules]
+    if as_json:
+        return say_json({"engine": file.engine, "interfaces": interfaces, "rules": rules, "commands": commands})
+    lines = [
+        f"Nothing is changed. With the engine {file.engine}, packets forwarded by {', '.join(interfaces)} would get:"
+    ]
+    lines += [f"{n}. {rule['rule']}, {way}: {rule[way]}" for n, rule in enumerate(rules, 1) for way in ("up", "down")]
+    for line in [*lines, *(["", "On netem, that is:"] if commands else [])]:
+        say("# " + line.replace("\n", " "))
+    for command in commands:
+        say(command)
+
+
+@app.command()
+def apply(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A link file.")],
+    duration: Annotated[
+        str | None, typer.Option("--for", help="Take the rules off after this long, such as 10m.")
+    ] = None,
+    engine: Engine = None,
+    interface: Annotated[list[str] | None, typer.Option(help="An interface to use; give it once for each.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Set aside queues that LagLab did not make.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, with tc commands for netem.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Put a link file's rules in place of any others, all or nothing."""
+    from ...emulator.control import apply_rules
+    from ...emulator.linkfile import load_link_file
+
+    for_s = None if duration is None else _duration_ns("--for", duration, "m") / 1e9
+    if for_s == 0:
+        raise InputError("--for must be longer than zero; leave it out to keep the rules until `laglab link clear`")
+    file = load_link_file(path, engine)
+    for finding in file.findings:
+        note(str(finding))
+    interfaces = list(interface or file.interfaces)
+    if dry_run:
+        return _dry_run(file, interfaces, as_json)
+    source = str(path.resolve())
+    status = apply_rules(
+        file.rules, engine=file.engine, interfaces=interfaces, replace=replace, for_s=for_s, source=source
+    )
+    if not status["changed"]:
+        note("these rules were in place already")
+    say_json(status) if as_json else _say_status(status)
+
+
+@app.command()
+def show(as_json: JsonFlag = False) -> None:
+    """Show the rules in force, checked against the kernel, with their packet counts."""
+    from ...emulator.control import show_rules
+
+    status = show_rules()
+    if as_json:
+        say_json(status)
+    elif status["applied"]:
+        _say_status(status)
+    elif not status["failure"]:
+        say("No rules are applied.")
+    if status.get("failure"):
+        note(f"error: {status['failure']}")
+        raise typer.Exit(1)
+
+
+@app.command()
+def clear(as_json: JsonFlag = False) -> None:
+    """Take the rules off, and restore what was changed."""
+    from ...emulator.control import clear_rules
+
+    cleared = clear_rules()
+    say_json({"cleared": cleared}) if as_json else say(
+        "The router is as it was." if cleared else "No rules were applied."
+    )
+
+
+@app.command()
+def calibrate(
+    rtt: Annotated[list[str] | None, typer.Option(help="A round trip to try; by default 0 to 1500ms.")] = None,
+    tolerance: Annotated[str, typer.Option(help="For the median error of the round trip.")] = "1ms",
+    engine: Engine = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure a testbed's own round trip, and its error across a sweep. Exits 1 outside the tolerance."""
+    from ...emulator.linkfile import make_link
+    from ...experiments.testbed import TestbedSettings
+    from ..calibration import calibrate
+    from ..testbeds.seam import open_testbed
+
+    levels = [round(make_link(rtt=text).rtt_ms * 1e6) for text in rtt or ["0ms", "10ms", "100ms", "400ms", "1500ms"]]
+    tolerance_ns = _duration_ns("--tolerance", tolerance)
+    with closing(open_testbed(TestbedSettings(engine=engine or "auto"))) as testbed:
+        result = calibrate(testbed, levels, tolerance_ns)
+    if as_json:
+        say_json({**asdict(result), "ok": result.ok})
+    else:
+        say(
+            f"Engine {result.engine}; base round trip {result.base_rtt_ms:.3f} ms; tolerance {result.tolerance_ms:g} ms"
+        )
+        rows = [
+            [
+                f"{v.requested_ms:g}",
+                f"{v.measured_ms:.3f}",
+                f"{v.median_error_ms:+.3f}",
+                f"{v.p95_error_ms:+.3f}",
+                v.lost,
+                "ok" if v.ok else "OUTSIDE",
+            ]
+            for v in result.levels
+        ]
+        say_table(["requested_ms", "measured_ms", "median_error_ms", "p95_error_ms", "lost", "verdict"], rows)
+    raise typer.Exit(int(not result.ok))

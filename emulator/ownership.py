@@ -1,0 +1,86 @@
+"""Who owns a real router: one lock, journal and control socket for each network namespace."""
+
+import fcntl
+import os
+import re
+import socket
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import RunError
+
+if TYPE_CHECKING:
+    from .router import Router
+
+_NET_ADMIN, _NETNS_COOKIE = 12, 71
+
+
+def _private_folder() -> Path:
+    outer_user = Path("/proc/self/uid_map").read_text().split()[1]
+    for folder in (Path("/run/laglab"), Path(tempfile.gettempdir(), f"laglab-{outer_user}")):
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            found = folder.lstat()
+            if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o077:
+                return folder
+    raise RunError("cannot keep the router's state: /run/laglab should be a folder that only root can use")
+
+
+def state_path(suffix: str) -> Path:
+    """A file of this network namespace's state. A namespace's number is used again, and its cookie is not."""
+    if sys.platform != "linux":
+        raise RunError("the emulator needs a Linux router")
+    held = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+    if not held or not int(held[1], 16) >> _NET_ADMIN & 1:
+        raise RunError("this needs root (CAP_NET_ADMIN) on the router; run it with sudo")
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            namespace = int.from_bytes(probe.getsockopt(socket.SOL_SOCKET, _NETNS_COOKIE, 8), sys.byteorder)
+    except OSError:  # before Linux 5.14
+        namespace = os.stat("/proc/thread-self/ns/net").st_ino
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    return _private_folder() / f"{boot}-{namespace}{suffix}"
+
+
+def recover() -> bool:
+    """Undo what a dead owner left, and say whether there was anything. The caller holds the lock."""
+    from .journal import Journal
+    from .netlink import Netlink
+
+    if not (journal := Journal(state_path(".journal"))).entries:
+        return False
+    with closing(Netlink()) as netlink:
+        journal.undo(netlink)
+    return True
+
+
+@contextmanager
+def router_lock(patience_s: float = 5) -> Iterator[None]:
+    with state_path(".lock").open("w") as lock:
+        deadline = time.monotonic() + patience_s
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise RunError(
+                        "this router is in use by a study or by `laglab link apply`; see `laglab link show`"
+                    ) from None
+                time.sleep(0.05)
+        yield
+
+
+def journaled_router() -> "Router":
+    """A router whose changes `recover` can undo. The caller holds the lock."""
+    from .journal import Journal
+    from .router import Router
+
+    recover()
+    return Router(Journal(state_path(".journal")))
