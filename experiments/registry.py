@@ -9,11 +9,14 @@ ENTRY_POINT_GROUP = "laglab.workloads"
 
 WORKLOADS = {
     "command": "laglab.experiments.command:Command",
+    "replay": "laglab.experiments.replay.workload:Replay",
     "explore": "laglab.experiments.rts.workloads:Explore",
     "build": "laglab.experiments.rts.workloads:Build",
     "battle": "laglab.experiments.rts.workloads:Battle",
     "fps": "laglab.experiments.fps.workload:Shooter",
     "openarena": "laglab.experiments.openarena.workload:OpenArena",
+    "probe": "laglab.experiments.probes.workload:ProbeRound",
+    "discovery": "laglab.experiments.probes.discovery:Discovery",
 }
 
 

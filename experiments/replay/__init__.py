@@ -1,0 +1,1 @@
+"""The `replay` workload: traffic from a model or a capture, sent across the testbed."""

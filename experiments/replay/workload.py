@@ -1,0 +1,120 @@
+"""The `replay` workload's settings, and one trial of it."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from ...captures.errors import CaptureError
+from ..bots.clock import MISSED_ALLOWANCE, MISSED_SHARE
+from ..workload import Outcome, Result, Seconds, Stage, TrialFailed, Workload, last_json, wait_finished, wait_listening
+
+if TYPE_CHECKING:
+    from ...captures.model import TrafficModel
+    from ...captures.schedule import Schedule
+
+MODEL_DURATION_S = 10.0
+_SPARE_S = 150  # for handshakes and retransmissions on the slowest link
+_PLAYER = "laglab.experiments.replay.player"
+_WAYS = {"down": "to the client", "up": "to the server"}
+
+
+class Replay(Workload):
+    """Only times and sizes are replayed, between the trial's own hosts: never a file's addresses or payloads."""
+
+    source: str = Field(min_length=1, description="A traffic model, or a capture whose busiest connection is replayed.")
+    duration: Seconds | None = Field(default=None, description="By default 10 s of a model, or all of a capture.")
+    players: int | None = Field(default=None, ge=1, description="Extrapolate a model to this many players.")
+    client: str | None = Field(default=None, description="In a capture, the address of the client to replay.")
+    port: int | None = Field(default=None, ge=1, le=65535, description="In a capture, the port to replay.")
+
+    def outcomes(self) -> Mapping[str, Outcome]:
+        kinds = {
+            "longest_gap_ms": ("Longest gap in traffic", "ms"),
+            "gap_sd_ms": ("Standard deviation of gaps", "ms"),
+            "delivered_pct": ("Messages delivered", "%"),
+        }
+        return {
+            f"{way}_{name}": Outcome(f"{label} {words}", unit)
+            for way, words in _WAYS.items()
+            for name, (label, unit) in kinds.items()
+        }
+
+    def expected_s(self, rtt_s: float) -> float | None:
+        return self.duration and self.duration + 3 * rtt_s + 1
+
+    def lanes_per_core(self) -> float:
+        return 2
+
+    def problems(self, study_folder: Path) -> list[str]:
+        try:
+            self.schedule(study_folder, 0)
+        except CaptureError as error:
+            return [str(error)]
+        return []
+
+    def schedule(self, study_folder: Path, seed: int) -> "Schedule":
+        from ...captures.schedule import Schedule, draw_schedule
+
+        path = study_folder / self.source
+        if not path.is_file():
+            raise CaptureError(f"there is no file {path} to replay")
+        source = _load(self, path.absolute(), path.stat().st_mtime_ns)
+        return (
+            source if isinstance(source, Schedule) else draw_schedule(source, self.duration or MODEL_DURATION_S, seed)
+        )
+
+    def run(self, stage: Stage) -> Result:
+        try:
+            schedule = self.schedule(stage.study_folder, stage.block_seed)  # the same traffic in each condition
+        except CaptureError as error:
+            raise TrialFailed(str(error)) from error
+        plain = plain_schedule(schedule)
+        (stage.folder / "schedule.json").write_text(json.dumps(plain))
+        command = [stage.python, "-m", _PLAYER, "schedule.json"]
+        server = stage.server.start(command, name="server")
+        wait_listening(stage.server, plain["control_port"], server, 60)
+        client = stage.clients[0].start([*command, stage.server.address], name="client")
+        wait_finished([client, server], schedule.duration_s + _SPARE_S)
+        return result_of(last_json(server), last_json(client))
+
+
+@lru_cache(maxsize=16)
+def _load(settings: Replay, path: Path, _changed_ns: int) -> "TrafficModel | Schedule":
+    from ...captures.characterise import Selection, characterise_capture
+    from ...captures.model import extrapolate, is_model_file, load_model
+    from ...captures.schedule import recorded_schedule
+
+    if not is_model_file(path):
+        if settings.players:
+            raise CaptureError(f"`players` needs a model, and {path} is a capture; fit one with `laglab capture model`")
+        traffic = characterise_capture(path, Selection(settings.client, port=settings.port, drop_duplicates=True))
+        return recorded_schedule(traffic, settings.duration)
+    if settings.client or settings.port:
+        raise CaptureError(f"`client` and `port` choose a connection in a capture, and {path} is a model")
+    model = load_model(path)
+    return extrapolate(model, settings.players) if settings.players else model
+
+
+def plain_schedule(schedule: "Schedule") -> dict[str, Any]:
+    """What a host is handed, which it reads without numpy."""
+    port = schedule.port if schedule.port >= 1024 else schedule.port + 20_000  # a host may have no privilege
+    parts = {
+        way: {"time_ns": time_ns.tolist(), "payload_bytes": sizes.tolist()}
+        for way, (time_ns, sizes) in (("up", schedule.up), ("down", schedule.down))
+    }
+    return {"protocol": schedule.protocol, "port": port, "control_port": port ^ 1, **parts}
+
+
+def result_of(server: Mapping[str, Any], client: Mapping[str, Any]) -> Result:
+    outcomes, faults = {}, []
+    for way, who, sender, receiver in (("down", "server", server, client), ("up", "client", client, server)):
+        outcomes |= {f"{way}_{name}": receiver[name] for name in ("longest_gap_ms", "gap_sd_ms") if name in receiver}
+        if sender["sent"]:
+            outcomes[f"{way}_delivered_pct"] = 100 * receiver["received"] / sender["sent"]
+        if sender["late"] > max(MISSED_ALLOWANCE, MISSED_SHARE * sender["sent"]):
+            faults.append(f"the {who} sent {sender['late']} of {sender['sent']} messages late")
+    return Result(outcomes, faults=faults)
