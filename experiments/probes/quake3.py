@@ -95,6 +95,8 @@ class Quake3:
         if not request.startswith(_PREFIX + b"getservers "):
             return []
         entries = [b"\\" + socket.inet_aton(host) + port.to_bytes(2) for host, port in listed]
-        pages = [_LIST + b"".join(entries[at : at + _PAGE_ENTRIES]) for at in range(0, len(entries) or 1, _PAGE_ENTRIES)]
+        pages = [
+            _LIST + b"".join(entries[at : at + _PAGE_ENTRIES]) for at in range(0, len(entries) or 1, _PAGE_ENTRIES)
+        ]
         # qstat and ioquake3 lose an entry that no backslash follows.
         return [page + b"\\" for page in pages[:-1]] + [pages[-1] + _END]

@@ -58,7 +58,7 @@ def status_of(server: Server, game: str) -> Status:
 
 
 def serve(plan: Plan) -> None:
-    """Answer until interrupted. One socket a port serves every address; the master listens last, as the sign to start."""
+    """Answer until interrupted. One socket a port serves every address; the master listens last, when all is ready."""
     wire = GAMES[plan.game].wire
     listed = [(server.host, server.port) for server in plan.servers]
     answering = {

@@ -1,0 +1,1 @@
+"""Choosing game servers and groups of players from round trips."""

@@ -1,0 +1,80 @@
+"""Network coordinates. A row is a position and then a height, in ms; heights add to every round trip."""
+
+import numpy as np
+
+_MIN_HEIGHT_MS = 0.01
+_SMOOTH_BELOW = 0.03  # relative errors count as squares up to here, and then as they are
+
+
+def round_trips(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Between coordinates, with numpy's broadcasting."""
+    return np.linalg.norm(a[..., :-1] - b[..., :-1], axis=-1) + a[..., -1] + b[..., -1]
+
+
+def vivaldi(
+    neighbours: np.ndarray,
+    rtt_ms: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    steps: int = 1000,
+    pull: float = 0.25,
+    error_gain: float = 0.25,
+) -> np.ndarray:
+    """Vivaldi in two dimensions with height. Row N of the arguments is what node N measured, padded with NaN.
+
+    In each step every node hears one of its neighbours. The pull fades over the last half, so that nodes settle.
+    """
+    count, degree = len(neighbours), np.isfinite(rtt_ms).sum(axis=1)
+    nodes = np.arange(count)
+    place = rng.normal(size=count) + 1j * rng.normal(size=count)  # the plane as complex numbers
+    height, error = np.ones(count), np.full(count, 1.5)
+    for step in range(steps):
+        pick = (rng.random(count) * degree).astype(int)
+        other, rtt = neighbours[nodes, pick], rtt_ms[nodes, pick]
+        apart, heights = place - place[other], height + height[other]
+        predicted = np.abs(apart) + heights
+        weight = error / (error + error[other])
+        error += error_gain * weight * (np.minimum(np.abs(predicted - rtt) / rtt, 10) + 1e-6 - error)
+        force = pull * min(1, 2 - 2 * step / steps) * weight * (rtt - predicted) / predicted
+        place += force * apart
+        height = np.maximum(height + force * heights, _MIN_HEIGHT_MS)
+    return np.column_stack([place.real, place.imag, height])
+
+
+def refine(start: np.ndarray, first: np.ndarray, second: np.ndarray, rtt_ms: np.ndarray, steps: int) -> np.ndarray:
+    """Fit every coordinate at once to measured pairs, by relative error, with little regard for outliers."""
+    from scipy.optimize import minimize
+
+    count, width = start.shape
+    scale = float(np.median(rtt_ms))
+    rtt, floor = rtt_ms / scale, 0.1  # without the floor, a few neighbours in one room would stiffen the whole fit
+
+    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        axes = flat.reshape(width, count)
+        apart, height = axes[:-1, first] - axes[:-1, second], axes[-1] ** 2
+        distance = np.sqrt((apart**2).sum(axis=0) + 1e-6)
+        predicted = distance + height[first] + height[second] + floor
+        error = np.log(predicted / (rtt + floor))
+        size = np.hypot(error, _SMOOTH_BELOW)
+        slope = error / size / (1 + size / 0.3) / predicted
+        pulls = [np.bincount(first, f, count) - np.bincount(second, f, count) for f in apart * (slope / distance)]
+        lift = 2 * axes[-1] * (np.bincount(first, slope, count) + np.bincount(second, slope, count))
+        return float(0.3 * np.log1p(size / 0.3).sum()), np.concatenate([*pulls, lift])
+
+    flat = np.column_stack([start[:, :-1] / scale, np.sqrt(start[:, -1] / scale + 0.01)]).T.ravel()
+    axes = minimize(cost, flat, jac=True, method="L-BFGS-B", options={"maxiter": steps}).x.reshape(width, count)
+    return np.column_stack([axes[:-1].T, axes[-1] ** 2]) * scale
+
+
+def locate(landmarks: np.ndarray, rtt_ms: np.ndarray) -> np.ndarray:
+    """The coordinate of a newcomer that has measured these round trips."""
+    from scipy.optimize import least_squares
+
+    def errors(own: np.ndarray) -> np.ndarray:
+        return (round_trips(own, landmarks) - rtt_ms) / np.sqrt(rtt_ms + 1)
+
+    bounds = ([-np.inf] * (landmarks.shape[1] - 1) + [0], np.inf)
+    starts = [np.append(landmarks[nearest, :-1] + 1, 1) for nearest in np.argsort(rtt_ms)[:3]]
+    return min(
+        (least_squares(errors, start, bounds=bounds, loss="soft_l1") for start in starts), key=lambda f: f.cost
+    ).x

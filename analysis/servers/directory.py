@@ -1,0 +1,178 @@
+"""What users know of servers beforehand: tables of servers, prefix tables and MaxMind-format files."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from ipaddress import IPv4Address, ip_network
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...emulator.errors import InputError
+from ..tables import Table, read_cells, read_table
+from ..tables.table import cell_text, table_from
+from .matrix import RTT_COLUMNS
+from .observations import CLIENT_COLUMNS, SERVER_COLUMNS, names_in, round_trips_in
+from .search import Directory
+
+_ASN = ("asn", "as", "origin as", "autonomous system number", "as number")
+_PREFIX = ("prefix", "network", "cidr")
+_PLACE = (("latitude", "lat"), ("longitude", "lon", "lng", "long"))
+_MAXMIND_MARK = b"\xab\xcd\xefMaxMind.com"
+_MAXMIND_TAIL = 128 * 1024  # the format keeps its metadata within this much of the end
+
+
+@dataclass(frozen=True)
+class ServerTable:
+    servers: list[str]
+    directory: Directory
+    truth_ms: np.ndarray | None  # NaN where a server does not answer
+    generated: bool
+
+
+def _asn(text: str) -> int | None:
+    """Zero if unknown. Of several origins, as in CAIDA's `64500_64501`, the first counts."""
+    found = re.fullmatch(r"(?:AS ?)?([0-9]{1,10})(?:[_,][0-9_,]+)?|(|NA|N/A|-)", text, re.IGNORECASE)
+    return int(found[1] or 0) if found and int(found[1] or 0) < 2**32 else None
+
+
+def _asns(table: Table) -> np.ndarray | None:
+    if (column := table.find(*_ASN)) is None:
+        return None
+    numbers = [_asn(text) for text in table.text(column)]
+    if None in numbers:
+        row = numbers.index(None)
+        raise InputError(f"{table.place(row, column)}: {table.text(column)[row]!r} is not an AS number")
+    return np.array(numbers, dtype=np.int64)
+
+
+def _places(table: Table) -> np.ndarray | None:
+    if not any(table.find(*names) for names in _PLACE):
+        return None
+    places = []
+    for column, limit in zip((table.column(*names) for names in _PLACE), (90, 180), strict=True):
+        places.append(table.numbers(column).values)
+        if (beyond := np.abs(places[-1]) > limit).any():
+            raise InputError(f"{table.place(int(beyond.argmax()), column)} is beyond ±{limit} degrees")
+    return np.column_stack(places)
+
+
+def read_servers(
+    path: Path | str,
+    *,
+    client: str | None = None,
+    unit: str | None = None,
+    missing: Collection[str] = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> ServerTable:
+    """Read a row a server, in the master's order. The rows of one server count once, with their median round trip."""
+    wanted = [*SERVER_COLUMNS, *RTT_COLUMNS, *_ASN]
+    table = read_table(path, wanted=wanted, missing=missing, decimal=decimal, sheet=sheet)
+    if client is not None or table.find(*CLIENT_COLUMNS):
+        clients = table.text(table.column(*CLIENT_COLUMNS))
+        if client not in clients and (client is not None or len(set(clients)) > 1):
+            raise InputError(
+                f"choose a client of {path} with --client: {', '.join(map(repr, sorted(set(clients))[:40]))}"
+            )
+        table = table if client is None else replace(table, cells=table.cells[clients == client])
+    column = table.column(*SERVER_COLUMNS)
+    names, addresses = names_in(table, column), []
+    for row, name in enumerate(names):
+        try:
+            addresses.append(int(IPv4Address(re.sub(r":[0-9]{1,5}$", "", name))))
+        except ValueError:
+            raise InputError(
+                f"{table.place(row, column)}: {name!r} is not an IPv4 address, with or without a port"
+            ) from None
+    coordinates = truth_ms = None
+    if table.find("height"):
+        axes = ["x", "y", *filter(table.find, "zw"), "height"]
+        coordinates = np.column_stack([table.numbers(table.column(axis)).values for axis in axes])
+        coordinates[np.isnan(coordinates).any(axis=1)] = np.nan
+        coordinates = None if np.isnan(coordinates).all() else coordinates
+    if rtt := table.find(*RTT_COLUMNS):
+        truth_ms = pd.Series(round_trips_in(table, [rtt], unit)[:, 0]).groupby(names, sort=False).median().to_numpy()
+    first = ~pd.Index(names).duplicated()
+    asn, places, coordinates = (
+        None if known is None else known[first] for known in (_asns(table), _places(table), coordinates)
+    )
+    directory = Directory(np.array(addresses)[first], asn, places, coordinates)
+    return ServerTable(list(names[first]), directory, truth_ms, generated="generated" in table.columns)
+
+
+def _prefix_table(path: Path) -> Table:
+    """With a header, or without one as pyasn (prefix, AS) and CAIDA (address, length, AS) write them."""
+    grid = read_cells(path)
+    kept = [at for at, row in enumerate(grid.rows) if not str(row[0]).startswith((";", "#"))]
+    if not kept or not re.fullmatch(r"[0-9]+(\.[0-9]+){3}(/[0-9]+)?", str(grid.rows[kept[0]][0])):
+        return table_from(grid, [*_PREFIX, *_ASN])
+    rows = [[cell_text(cell) for cell in grid.rows[at]] for at in kept]
+    rows = [row if "/" in row[0] else ["/".join(row[:2]), *row[2:]] for row in rows]
+    if any(len(row) != 2 for row in rows):
+        raise InputError(f"{path} needs a header that names its columns: prefix, asn, latitude, longitude")
+    return Table(str(path), pd.DataFrame(rows, [grid.lines[at] for at in kept], ["prefix", "asn"]), grid.delimiter)
+
+
+def _by_longest_prefix(path: Path, addresses: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+    table = _prefix_table(path)
+    column, rows = table.column(*_PREFIX), {}
+    for row, text in enumerate(table.text(column)):
+        try:
+            network = ip_network(text, strict=False)
+        except ValueError:
+            raise InputError(f"{table.place(row, column)}: {text!r} is not a prefix such as 10.1.0.0/16") from None
+        if network.version == 4:
+            rows.setdefault(network.prefixlen, {}).setdefault(
+                int(network.network_address) >> (32 - network.prefixlen), row
+            )
+    found = np.full(len(addresses), -1)
+    for length in sorted(rows):
+        matches = np.array([rows[length].get(key, -1) for key in (addresses >> (32 - length)).tolist()])
+        found = np.where(matches >= 0, matches, found)
+    asn, places = _asns(table), _places(table)
+    if asn is None and places is None:
+        raise InputError(f"{path} has neither a column `asn` nor `latitude` and `longitude`")
+    return (
+        None if asn is None else np.append(asn, 0)[found],
+        None if places is None else np.vstack([places, [np.nan, np.nan]])[found],
+    )
+
+
+def _by_maxmind(path: Path, addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    import maxminddb
+
+    try:
+        with maxminddb.open_database(path) as database:
+            records: list[Any] = [database.get(IPv4Address(address)) or {} for address in addresses.tolist()]
+        asn = [_asn(str(record.get("autonomous_system_number", record.get("asn", "")))) or 0 for record in records]
+        places = [[record.get("location", record).get(names[0], np.nan) for names in _PLACE] for record in records]
+        return np.array(asn, dtype=np.int64), np.array(places, dtype=float)
+    except (maxminddb.InvalidDatabaseError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} cannot be read as a MaxMind database: {error}") from None
+
+
+def _is_maxmind(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _MAXMIND_TAIL))
+            return _MAXMIND_MARK in file.read(_MAXMIND_TAIL) or path.suffix == ".mmdb"
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def with_prefixes(directory: Directory, paths: Sequence[Path]) -> Directory:
+    """Fill in the AS numbers and places that are not yet known, from each file in turn."""
+    for path in paths:
+        asn, places = (_by_maxmind if _is_maxmind(path) else _by_longest_prefix)(path, directory.addresses)
+        if asn is not None and asn.any():
+            known = asn if directory.asn is None else np.where(directory.asn > 0, directory.asn, asn)
+            directory = replace(directory, asn=known)
+        if places is not None and np.isfinite(places).any():
+            known = (
+                places if directory.places is None else np.where(np.isnan(directory.places), places, directory.places)
+            )
+            directory = replace(directory, places=known)
+    return directory

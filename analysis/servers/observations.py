@@ -1,0 +1,125 @@
+"""Observations, one row a probe of a server by a client, and reading them from users' tables."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ...emulator.errors import InputError
+from ..tables import Table, plain_name, read_table
+from ..tables.numbers import time_scale
+from .matrix import NO_ANSWER, RTT_COLUMNS, check_unit, unit_scale
+
+COLUMNS = ["round", "time", "client", "region", "server", "name", "status", "rtt_ms", "players", "max_players"]
+"""`status` is up, down, timeout or error, and `rtt_ms` is NaN unless it is up. `time` is in UTC, where it is known."""
+
+CLIENT_COLUMNS = ("client", "member", "player", "client name", "client id")
+SERVER_COLUMNS = ("server", "address", "ip", "server address", "server id", "server name")
+_STATES = {"up": "up", "ok": "up", "down": "down", "timeout": "timeout", "timedout": "timeout", "error": "error"}
+_DEFAULTS = {"round": "", "time": pd.NaT, "region": "", "name": "", "players": np.nan, "max_players": np.nan}
+
+
+def complete(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows with every column, in order of time where they have one."""
+    rows = rows.assign(**{name: value for name, value in _DEFAULTS.items() if name not in rows})
+    rows = rows.astype({"rtt_ms": float, "players": float, "max_players": float, "round": str})
+    rows["time"] = pd.to_datetime(rows["time"], utc=True)
+    return rows.reindex(columns=COLUMNS).sort_values("time", kind="stable", ignore_index=True)
+
+
+def names_in(table: Table, column: str) -> np.ndarray:
+    names = table.text(column)
+    if (names == "").any():
+        raise InputError(f"{table.place(int(np.argmax(names == '')), column)} is empty")
+    return names
+
+
+def round_trips_in(table: Table, columns: list[str], unit: str | None) -> np.ndarray:
+    """Columns of round trips side by side, in ms, with NaN for no answer."""
+    found, stated = [], bool(unit)
+    for column in columns:
+        numbers = table.numbers(column, missing=NO_ANSWER)
+        if (scale := time_scale(numbers.unit, "ms") if numbers.unit else unit_scale(unit or "ms")) is None:
+            raise InputError(f"{table.source}: column {column!r} is in {numbers.unit!r}, which is not a unit of time")
+        if unit and scale != unit_scale(unit):
+            raise InputError(f"{table.source} says that {column!r} is in {numbers.unit}, and --unit says {unit}")
+        if (numbers.values < 0).any():
+            row = int(np.argmax(numbers.values < 0))
+            value = f"{numbers.values[row]:g}"
+            raise InputError(
+                f"{table.place(row, column)}: {value} is negative; if it means no answer, add --missing={value}"
+            )
+        found.append(np.round(numbers.values * scale, 9))
+        stated |= bool(numbers.unit)
+    values = np.column_stack(found)
+    if not stated:
+        check_unit(table.source, values[values > 0])
+    return values
+
+
+def _times(table: Table, column: str) -> pd.DatetimeIndex | None:
+    """None unless the column is ISO 8601 or Unix time: the order of day and month is never guessed."""
+    text = pd.Series(table.text(column), dtype=str)
+    if text.str.fullmatch(r"[0-9]{9,10}(\.[0-9]*)?").all():
+        return pd.DatetimeIndex(pd.to_datetime(text.astype(float), unit="s", utc=True))
+    times = pd.DatetimeIndex(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
+    return times if text.str.len().min() >= 8 and not times.hasnans else None
+
+
+def _states(table: Table, rtt_ms: np.ndarray) -> np.ndarray:
+    implied = np.where(np.isnan(rtt_ms), "timeout", "up")
+    if (column := table.find("status", "state")) is None:
+        return implied
+    said = np.array([_STATES.get(plain_name(text), "?") if text else "" for text in table.text(column)], dtype=object)
+    if (said == "?").any():
+        row = int(np.argmax(said == "?"))
+        raise InputError(f"{table.place(row, column)}: {table.text(column)[row]!r} is not up, down, timeout or error")
+    return np.where((said == "") | (said == "up"), implied, said)
+
+
+def _long(table: Table, unit: str | None) -> pd.DataFrame:
+    rtt_ms = round_trips_in(table, [table.column(*RTT_COLUMNS)], unit)[:, 0]
+    states = _states(table, rtt_ms)
+    rows = {"server": names_in(table, table.column(*SERVER_COLUMNS)), "status": states}
+    rows["rtt_ms"] = np.where(states == "up", rtt_ms, np.nan)
+    # The table of one `laglab servers probe` is one client's, who is named by the file.
+    client = table.find(*CLIENT_COLUMNS) if table.find("retries") else table.column(*CLIENT_COLUMNS)
+    rows["client"] = names_in(table, client) if client else Path(table.source).stem
+    for name, aliases in {"region": (), "name": (), "round": ("trial",)}.items():
+        if column := table.find(name, *aliases):
+            rows[name] = table.text(column)
+    for name, aliases in {"players": ("numplayers",), "max_players": ("slots", "capacity")}.items():
+        if column := table.find(name, *aliases):
+            rows[name] = table.numbers(column).values
+    if (column := table.find("time", "timestamp")) and (times := _times(table, column)) is not None:
+        rows["time"] = times
+    return pd.DataFrame(rows)
+
+
+def _wide(table: Table, unit: str | None) -> pd.DataFrame:
+    """A row a client and a column a server, or the other way round; the first column's name says which."""
+    first, *others = table.columns
+    by_client = first == table.find(*CLIENT_COLUMNS)
+    own, across = np.repeat(names_in(table, first), len(others)), np.tile(others, len(table.cells))
+    rtt_ms = round_trips_in(table, others, unit).ravel()
+    rows = {"client": own if by_client else across, "server": across if by_client else own, "rtt_ms": rtt_ms}
+    return pd.DataFrame(rows).assign(status=np.where(np.isnan(rtt_ms), "timeout", "up"))
+
+
+def read_observations(
+    source: Path | str | pd.DataFrame,
+    *,
+    unit: str | None = None,
+    missing: Collection[str] = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """Read a table with the columns `client`, `server` and `rtt_ms`, or one of clients against servers."""
+    wanted = [*CLIENT_COLUMNS, *SERVER_COLUMNS, *RTT_COLUMNS]
+    table = read_table(source, wanted=wanted, missing=missing, decimal=decimal, sheet=sheet)
+    keys = [column for column in (table.find(*CLIENT_COLUMNS), table.find(*SERVER_COLUMNS)) if column]
+    is_wide = keys == table.columns[:1] and len(table.columns) > 1 and not table.find(*RTT_COLUMNS)
+    rows = complete(_wide(table, unit) if is_wide else _long(table, unit))
+    rows.attrs["notes"] = [f"{table.source}: left out {count} × {why}" for why, count in table.skipped.items()]
+    return rows

@@ -1,0 +1,207 @@
+"""Filling the unmeasured cells of a matrix of round trips, and saying how far to trust them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.spatial.distance import cdist
+
+from ...emulator.errors import InputError
+from .coordinates import refine, vivaldi
+from .matrix import Matrix
+
+METHODS = ("robust", "vivaldi")
+
+_FITS = 4
+_EXTRA_AXES = 2
+_FIT_PAIRS_PER_NODE = 32  # more add time, and little that the local correction does not add
+_OFFSET = 0.08  # of the median; added before taking logarithms, so that the shortest trips do not rule
+_NEAR, _FAR = 0.15, 0.75  # of the median; the two reaches of the local correction
+_HIDDEN_SHARE = 0.1
+_MIN_CHECKED = 20
+_MAX_DETOUR_CELLS = 60_000_000
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Errors on measured pairs that the fit was not shown."""
+
+    pairs: int
+    median_relative_error: float
+    p90_relative_error: float
+    median_error_ms: float
+
+
+@dataclass(frozen=True)
+class Triangles:
+    """Among measured pairs, those that a detour through a third node beats. No coordinates can express that."""
+
+    pairs: int  # that have a measured detour
+    sampled: bool
+    violating_share: float
+    serious_share: float  # by more than 10 ms and 10%
+    triangle_share: float  # of whole triangles
+    worst: dict[str, str | float] | None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    matrix: Matrix  # whole; measured cells are as they were
+    coordinates: np.ndarray
+    measured: int  # cells off the diagonal, as are the next two
+    mirrored: int
+    predicted: int
+    asymmetry: float | None  # the median difference of a pair's two directions, over their mean
+    accuracy: Accuracy | None  # None where too little was measured to tell
+    triangles: Triangles
+
+
+def symmetric(rtt_ms: np.ndarray) -> np.ndarray:
+    """The mean of whichever directions were measured, with an unknown diagonal."""
+    both = (np.fmin(rtt_ms, rtt_ms.T) + np.fmax(rtt_ms, rtt_ms.T)) / 2
+    np.fill_diagonal(both, np.nan)
+    return both
+
+
+def keep_neighbours(known: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """What is left if each node measures only `count` others, drawn at random."""
+    draw = np.where(np.isfinite(known), rng.random(known.shape), np.inf)
+    kept = np.zeros(known.shape, dtype=bool)
+    np.put_along_axis(kept, np.argsort(draw, axis=1)[:, :count], True, axis=1)
+    return np.where(kept | kept.T, known, np.nan)
+
+
+def _distances(coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    apart = cdist(coordinates[:, :-1], coordinates[:, :-1])
+    return apart, apart + coordinates[:, -1:] + coordinates[:, -1]
+
+
+def _corrected(predicted: np.ndarray, apart: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Pairs whose ends lie near those of a measured pair share its route, and so its error: a Gaussian process."""
+    first, second = np.nonzero(np.triu(np.isfinite(known)))
+    usual = np.median(known[first, second])
+    offset = _OFFSET * usual
+    alike = (np.exp(-apart / (_NEAR * usual)) + np.exp(-apart / (_FAR * usual))) / 2 + 0.3 * np.eye(len(known))
+    errors = np.log((known[first, second] + offset) / (predicted[first, second] + offset))
+
+    def spread(weights: np.ndarray) -> np.ndarray:
+        cells = np.zeros_like(known)
+        cells[first, second] = cells[second, first] = weights
+        return alike @ cells @ alike
+
+    def solve(noise: np.ndarray, start: np.ndarray) -> np.ndarray:
+        shape = (len(noise), len(noise))
+        system = LinearOperator(shape, lambda x: spread(x)[first, second] + noise * x, dtype=float)  # pyright: ignore
+        scaling = LinearOperator(shape, lambda x: x / (noise + 3), dtype=float)  # pyright: ignore
+        return cg(system, errors, x0=start, M=scaling, maxiter=30)[0]
+
+    weights, correction = np.zeros_like(errors), np.zeros_like(known)
+    for _ in range(3):  # each round trusts less what the last could not explain
+        weights = solve(0.1 * (1 + ((errors - correction[first, second]) / 0.04) ** 2) ** 0.75, weights)
+        correction = spread(weights)
+    return np.maximum((predicted + offset) * np.exp(correction) - offset, predicted / 4)
+
+
+def fit(known: np.ndarray, method: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A prediction for every pair, and the coordinates behind it, from a symmetric matrix with holes."""
+    neighbours = np.argsort(np.isnan(known), axis=1, kind="stable")
+    measured = np.take_along_axis(known, neighbours, axis=1)
+    if method == "vivaldi":
+        coordinates = vivaldi(neighbours, measured, rng)
+        return _distances(coordinates)[1], coordinates
+    fits, usual = [], np.nanmedian(known)
+    for _ in range(_FITS):
+        first, second = np.nonzero(np.triu(np.isfinite(keep_neighbours(known, 2 * _FIT_PAIRS_PER_NODE, rng))))
+        flat = vivaldi(neighbours, measured, rng, steps=300)
+        start = np.column_stack([rng.normal(0, 0.04 * usual, (len(known), _EXTRA_AXES)), flat])
+        fits.append(refine(start, first, second, known[first, second], steps=300))
+    apart, predicted = np.mean([_distances(coordinates) for coordinates in fits], axis=0)
+    return _corrected(predicted, apart, known), fits[0]
+
+
+def accuracy(predicted: np.ndarray, truth: np.ndarray, shown: np.ndarray) -> Accuracy | None:
+    judged = np.triu(np.isfinite(truth) & np.isnan(shown), 1)
+    if judged.sum() < _MIN_CHECKED:
+        return None
+    errors = np.abs(predicted - truth)[judged]
+    median, p90 = np.percentile(errors / truth[judged], [50, 90])
+    return Accuracy(int(judged.sum()), float(median), float(p90), float(np.median(errors)))
+
+
+def triangles(matrix: Matrix, rng: np.random.Generator) -> Triangles:
+    known = symmetric(matrix.rtt_ms)
+    pairs = np.argwhere(np.triu(np.isfinite(known)))
+    sampled = len(pairs) * len(known) > _MAX_DETOUR_CELLS
+    pairs = rng.choice(pairs, _MAX_DETOUR_CELLS // len(known), replace=False) if sampled else pairs
+    legs, direct = np.nan_to_num(known, nan=np.inf), known[pairs[:, 0], pairs[:, 1]]
+    shortest, sides, broken = [], 0, 0
+    for at in range(0, len(pairs), 1000):
+        detours = legs[pairs[at : at + 1000, 0]] + legs[pairs[at : at + 1000, 1]]
+        shortest.append(detours.min(axis=1))
+        sides += np.isfinite(detours).sum()
+        broken += (detours < direct[at : at + 1000, None] - 1e-9).sum()
+    saved = direct - np.concatenate(shortest)
+    judged, worst = int(np.isfinite(saved).sum()), None
+    if broken:
+        start, end = pairs[np.argmax(saved)]
+        via = np.argmin(legs[start] + legs[end])
+        worst = {"from": matrix.names[start], "to": matrix.names[end], "via": matrix.names[via]}
+        worst |= {"direct_ms": float(known[start, end]), "detour_ms": float(known[start, via] + known[via, end])}
+    shares = [float(hits.sum() / (judged or 1)) for hits in (saved > 1e-9, saved > np.maximum(10, 0.1 * direct))]
+    # A triangle is met once for each of its sides, and only the longest can be beaten.
+    return Triangles(judged, sampled, shares[0], shares[1], min(1.0, float(3 * broken / (sides or 1))), worst)
+
+
+def _is_connected(known: np.ndarray) -> bool:
+    return connected_components(np.isfinite(known), directed=False)[0] == 1
+
+
+def _self_check(known: np.ndarray, method: str, rng: np.random.Generator) -> Accuracy | None:
+    hidden = np.triu(rng.random(known.shape) < _HIDDEN_SHARE)
+    shown = np.where(hidden | hidden.T, np.nan, known)
+    bare = np.isnan(shown).all(axis=1)
+    shown[bare], shown[:, bare] = known[bare], known[:, bare]
+    return accuracy(fit(shown, method, rng)[0], known, shown) if _is_connected(shown) else None
+
+
+def predict(
+    matrix: Matrix, *, method: str = "robust", neighbours: int | None = None, check: bool = True, seed: int = 0
+) -> Prediction:
+    """Fill a matrix. A cell whose opposite was measured takes that value.
+
+    With `neighbours`, each node keeps only that many measurements, and the rest judge the prediction. Otherwise
+    `check` makes a second fit that hides a tenth of the pairs.
+    """
+    if method not in METHODS:
+        raise InputError(f"{method!r} is not a method; choose from {', '.join(METHODS)}")
+    if neighbours is not None and neighbours < 1:
+        raise InputError("--neighbours must be at least 1")
+    rng, truth = np.random.default_rng(seed), symmetric(matrix.rtt_ms)
+    known = keep_neighbours(truth, neighbours, rng) if neighbours else truth
+    if not _is_connected(known):
+        parts = connected_components(np.isfinite(known), directed=False)[1]
+        apart = [matrix.names[node] for node in np.flatnonzero(parts != np.bincount(parts).argmax())]
+        raise InputError(
+            f"no chain of measurements joins {', '.join(map(repr, apart[:5]))}{' and others' * (len(apart) > 5)} "
+            "to the other nodes, so nothing can be predicted between them; measure a pair, or remove them"
+        )
+    between = ~np.eye(len(known), dtype=bool)
+    predicted, coordinates = fit(known, method, rng)
+    own = np.isfinite(matrix.rtt_ms) & (np.isfinite(known) | ~between)
+    whole = np.where(own, matrix.rtt_ms, np.where(np.isfinite(known), known, predicted.round(3).clip(0.001) * between))
+    differences = (np.abs(matrix.rtt_ms - matrix.rtt_ms.T) / truth)[between & own & own.T]
+    return Prediction(
+        replace(matrix, rtt_ms=whole),
+        coordinates,
+        measured=int((own & between).sum()),
+        mirrored=int((~own & np.isfinite(known)).sum()),
+        predicted=int((between & np.isnan(known)).sum()),
+        asymmetry=float(np.median(differences)) if len(differences) else None,
+        accuracy=accuracy(predicted, truth, known)
+        if neighbours
+        else _self_check(known, method, rng)
+        if check
+        else None,
+        triangles=triangles(matrix, rng),
+    )

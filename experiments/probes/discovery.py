@@ -1,0 +1,103 @@
+"""The `discovery` workload: one client looks for playable servers in an emulated Internet, by one strategy."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from ...analysis.servers.search import Trace
+from ...analysis.servers.strategies import STRATEGIES, check_strategy
+from ...emulator.errors import InputError
+from ...emulator.link import Rule
+from ...emulator.units import NS_PER_S, parse_duration_ns
+from ..workload import Outcome, Result, Stage, TrialFailed, last_json, wait_finished
+from .emulation import InternetSettings, client_sites, site_rules, start_responder
+from .internet import NETWORKS, Internet
+from .prober import MAX_RETRIES
+from .workload import Probing
+
+_STORY_POINTS = 1500
+_Threshold = Annotated[
+    float,
+    BeforeValidator(lambda text: parse_duration_ns(text) / NS_PER_S),
+    Field(gt=0),
+    WithJsonSchema({"type": "string"}),
+]
+
+
+class Discovery(Probing):
+    strategy: Annotated[str, AfterValidator(check_strategy)] = "adaptive"
+    threshold: _Threshold = 0.2
+    site: str | None = None  # the client's; by default the Internet's seed draws one
+    retries: int = Field(default=0, ge=0, le=MAX_RETRIES)
+    internet: InternetSettings = InternetSettings()
+
+    def outcomes(self) -> Mapping[str, Outcome]:
+        return {
+            "probes": Outcome("Servers probed", kind="count"),
+            "time_s": Outcome("Time to stop", "s"),
+            "bytes": Outcome("Traffic of the probes", "bytes"),
+            "found": Outcome("Playable servers found", kind="count"),
+            "wasted": Outcome("Wasted probes", kind="count"),
+            "playable": Outcome("Playable servers in all", kind="count"),
+            "recall": Outcome("Share of playable servers found"),
+        }
+
+    def expected_s(self, rtt_s: float) -> float | None:
+        return self.internet.servers / self.pace * (1 if self.strategy == "master" else 0.5) + 5
+
+    def lanes_per_core(self) -> float:
+        return 1 if self.pace <= 500 else 0
+
+    def _place(self, study_folder: Path) -> tuple[Internet, int]:
+        internet = self.internet.build(study_folder)
+        return internet, client_sites(internet, [self.site] if self.site else 1)[0]
+
+    def problems(self, study_folder: Path) -> list[str]:
+        try:
+            self._place(study_folder)
+        except InputError as error:
+            return [str(error)]
+        return ["`timeout` must be longer than `threshold`"] if self.timeout <= self.threshold else []
+
+    def server_networks(self) -> Sequence[str]:
+        return NETWORKS
+
+    def rules(self, clients: Sequence[str], study_folder: Path) -> Sequence[Rule]:
+        internet, site = self._place(study_folder)
+        return site_rules(internet, clients, [site])
+
+    def run(self, stage: Stage) -> Result:
+        (internet, site), threshold_ms = self._place(stage.study_folder), self.threshold * 1000
+        # This file and the master's list are all that the client is given.
+        known = asdict(internet.directory(site, coordinates="coordinates" in STRATEGIES[self.strategy].needs))
+        order = {
+            "game": self.game,
+            "pacing": asdict(self.pacing),
+            "strategy": self.strategy,
+            "origin": known.pop("origin"),
+        }
+        np.savez_compressed(stage.folder / "directory.npz", **{k: v for k, v in known.items() if v is not None})
+        servers, plan = start_responder(stage, internet, self.game, self.internet.offline)
+        order |= {"master": plan.master, "directory": "directory.npz"}
+        order["goal"] = {"threshold_ms": threshold_ms, "seed": abs(stage.seed)}
+        client = stage.clients[0].start([stage.python, "-m", f"{__package__}.live", json.dumps(order)], name="client")
+        wait_finished([client], 2 * self.pacing.longest_s(len(plan.servers)) + 900, watching=[servers])
+        seen = last_json(client)
+        if (listed := seen.pop("listed")) != len(plan.servers):
+            raise TrialFailed(f"the client was told of {listed:,} servers, out of {len(plan.servers):,}")
+        trace = Trace(**{name: np.array(value) if isinstance(value, list) else value for name, value in seen.items()})
+        truth_ms = np.where([server.state == "up" for server in plan.servers], internet.rtt_ms(site), np.nan)
+        shown = np.flatnonzero(np.isfinite(trace.rtt_ms))[:: -(-len(trace.servers) // _STORY_POINTS)]
+        story = {
+            "kind": "discovery",
+            "strategy": self.strategy,
+            "threshold_ms": threshold_ms,
+            "stop_s": trace.duration_s,
+        }
+        story |= {"sent_s": trace.sent_s[shown].round(2).tolist(), "rtt_ms": trace.rtt_ms[shown].round(1).tolist()}
+        return Result(trace.score(threshold_ms, truth_ms), story=story)

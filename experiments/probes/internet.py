@@ -1,0 +1,157 @@
+"""A generated Internet: sites with a prefix each, the ASes that own them, and the servers in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Address, IPv4Network
+
+import numpy as np
+
+from ...analysis.servers.coordinates import vivaldi
+from ...analysis.servers.published import great_circle_km
+from ...analysis.servers.search import Directory
+from ...emulator.errors import InputError
+
+MAX_SERVERS = 36_000
+MAX_SITES = 2000
+MASTER = "10.0.0.1"
+NETWORKS = tuple(map(str, sorted(IPv4Network("10.0.0.0/8").address_exclude(IPv4Network("10.77.0.0/16")))))
+
+_SECOND_OCTETS = [octet for octet in range(1, 256) if octet != 77]  # 0 is the master's, and 77 the testbed's
+_FIRST_PRIVATE_ASN = 4_200_000_000
+_KM_PER_MS = 100  # of round trip, in fibre
+_REGIONS = {  # latitude, longitude, share of sites
+    "Europe": (50, 10, 0.36),
+    "North America East": (39, -80, 0.22),
+    "North America West": (40, -118, 0.12),
+    "East Asia": (33, 125, 0.14),
+    "South America": (-22, -50, 0.06),
+    "South Asia": (15, 88, 0.05),
+    "Oceania": (-33, 148, 0.05),
+}
+
+
+@dataclass(frozen=True)
+class Sites:
+    names: Sequence[str]
+    rtt_ms: np.ndarray  # between each two, whole
+    places: np.ndarray  # latitude and longitude, always generated
+    regions: Sequence[str]
+
+
+def generate_sites(count: int, rng: np.random.Generator) -> Sites:
+    """Sites around a few regions. Routes wander, between regions and between sites, so triangles are violated."""
+    centres = np.array(list(_REGIONS.values()))
+    region = rng.choice(len(centres), count, p=centres[:, 2])
+    places = centres[region, :2] + rng.normal(0, (5, 8), (count, 2))
+    wander = rng.lognormal(-1, 0.5, (len(centres),) * 2)[np.ix_(region, region)] + rng.lognormal(-2, 1, (count, count))
+    uplink_ms = rng.lognormal(0.7, 0.8, count)
+    rtt_ms = great_circle_km(places[:, None], places) / _KM_PER_MS * (1 + wander) + uplink_ms + uplink_ms[:, None]
+    rtt_ms = np.triu(rtt_ms, 1)
+    names = [f"site{number}" for number in range(1, count + 1)]
+    return Sites(names, rtt_ms + rtt_ms.T, places, [list(_REGIONS)[number] for number in region])
+
+
+def measured_sites(names: Sequence[str], rtt_ms: np.ndarray, rng: np.random.Generator) -> Sites:
+    """The sites of a whole matrix. It has no places, so they are laid on a map that fits it, some 300 km astray."""
+    count = len(names)
+    others = (np.arange(count)[:, None] + np.arange(1, count)) % count
+    plane = vivaldi(others, np.take_along_axis(rtt_ms, others, axis=1), rng)[:, :2]
+    plane -= np.median(plane, axis=0)
+    plane = plane @ np.linalg.svd(plane, full_matrices=False)[2][::-1].T  # the long axis runs east to west
+    places = np.clip(plane * 0.45 + rng.normal(0, 2, (count, 2)), (-85, -179), (85, 179))
+    return Sites(names, rtt_ms * ~np.eye(count, dtype=bool), places, [""] * count)
+
+
+def _owners(sites: Sites, rng: np.random.Generator) -> np.ndarray:
+    """The AS of each site. Most have one; a large AS has many, two in three near its first and the rest anywhere."""
+    owner, count = np.full(len(sites.names), -1), len(sites.names)
+    for number, home in enumerate(rng.permutation(count)):
+        if owner[home] >= 0:
+            continue
+        owner[home] = number
+        for _ in range(min(rng.zipf(1.9), max(2, count // 12)) - 1):
+            if len(free := np.flatnonzero(owner < 0)):
+                near = free[np.argsort(sites.rtt_ms[home, free])[: max(1, count // 8)]]
+                owner[rng.choice(near if rng.random() < 2 / 3 else free)] = number
+    return owner
+
+
+def _prefixes(sites: Sites, owner: np.ndarray, population: np.ndarray, rng: np.random.Generator) -> list[IPv4Network]:
+    """Each site gets from a /24 to a /16. An AS has a /16 for every three sites, which the nearest ones share."""
+    taken = np.ones((256, 256), dtype=bool)
+    taken[_SECOND_OCTETS] = False
+    home = np.zeros(len(owner), dtype=int)
+    for number in np.unique(owner):
+        members = np.flatnonzero(owner == number)
+        hubs = rng.choice(members, -(-len(members) // 3), replace=False)
+        home[members] = rng.choice(_SECOND_OCTETS, len(hubs))[sites.rtt_ms[np.ix_(members, hubs)].argmin(axis=1)]
+    last: dict[tuple[int, int], int] = {}
+    blocks = np.ceil(np.log2(np.maximum(population / rng.uniform(6, 48, len(owner)), 1))).clip(0, 8).astype(int)
+    prefixes: dict[int, IPv4Network] = {}
+    for site in np.argsort(-blocks, kind="stable").tolist():
+        width = 1 << int(blocks[site])
+        for octet in [home[site], *rng.permutation(_SECOND_OCTETS)]:
+            if len(free := np.flatnonzero(~taken[octet].reshape(-1, width).any(axis=1)) * width):
+                beside = last.get((owner[site], octet))
+                start = rng.choice(free) if beside is None or rng.random() < 0.5 else free[abs(free - beside).argmin()]
+                taken[octet, start : start + width], last[owner[site], octet] = True, start
+                prefixes[site] = IPv4Network(f"10.{octet}.{start}.0/{24 - blocks[site]}")
+                break
+    return [prefixes[site] for site in range(len(owner))]
+
+
+@dataclass(frozen=True)
+class Internet:
+    """The arrays from `site` on have one entry a server, in the master's order, which is random."""
+
+    sites: Sites
+    prefixes: Sequence[IPv4Network]  # by site
+    asn: np.ndarray  # by site
+    seed: int
+    site: np.ndarray
+    addresses: np.ndarray
+    access_ms: np.ndarray
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return [str(IPv4Address(address)) for address in self.addresses.tolist()]
+
+    def rtt_ms(self, client_site: int) -> np.ndarray:
+        """The truth, for judging a search."""
+        return self.sites.rtt_ms[client_site, self.site] + self.access_ms
+
+    @cached_property
+    def coordinates(self) -> np.ndarray:
+        """What a REED master would hold, had each server reported its round trip to 32 others."""
+        rng, count = np.random.default_rng([self.seed, 1]), len(self.site)
+        others = (np.arange(count)[:, None] + rng.integers(1, max(2, count), (count, 32))) % count
+        between = self.sites.rtt_ms[self.site[:, None], self.site[others]]
+        return vivaldi(others, between + self.access_ms[:, None] + self.access_ms[others], rng, steps=600)
+
+    def directory(self, client_site: int, *, coordinates: bool = True) -> Directory:
+        latitude, longitude = self.sites.places[client_site].tolist()
+        known = self.coordinates if coordinates else None
+        return Directory(
+            self.addresses, self.asn[self.site], self.sites.places[self.site], known, (latitude, longitude)
+        )
+
+
+def populate(sites: Sites, servers: int, seed: int) -> Internet:
+    """Spread servers unevenly over sites. Each has its own access delay: log-normal, with a median of 4 ms."""
+    if not 1 <= servers <= MAX_SERVERS or len(sites.names) > MAX_SITES:
+        raise InputError(f"an emulated Internet has from 1 to {MAX_SERVERS:,} servers, on up to {MAX_SITES:,} sites")
+    rng = np.random.default_rng([seed, 0])
+    weights = rng.lognormal(0, 1.3, len(sites.names))
+    population, owner = rng.multinomial(servers, weights / weights.sum()), _owners(sites, rng)
+    prefixes = _prefixes(sites, owner, population, rng)
+    addresses = []
+    for prefix, count in zip(prefixes, population, strict=True):
+        block, host = np.divmod(rng.choice(prefix.num_addresses // 256 * 254, count, replace=False), 254)
+        addresses.append(int(prefix.network_address) + block * 256 + host + 1)
+    order = rng.permutation(servers)
+    site = np.repeat(np.arange(len(prefixes)), population)[order]
+    access_ms = rng.lognormal(np.log(4), 0.9, servers).clip(0.1, 200).round(2)
+    return Internet(
+        sites, prefixes, _FIRST_PRIVATE_ASN + owner, seed, site, np.concatenate(addresses)[order], access_ms
+    )

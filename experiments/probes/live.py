@@ -1,0 +1,92 @@
+"""Running a discovery strategy with real probes. As a program, it is the client of the `discovery` workload."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from ipaddress import IPv4Address
+
+import numpy as np
+
+from ...analysis.servers.search import Directory, Goal, Replies, Strategy, Trace
+from ...analysis.servers.strategies import strategy_for
+from ...emulator.errors import RunError
+from .games import GAMES, Game
+from .masters import fetch_list
+from .messages import Address, Probe, spell
+from .prober import Pacing, scan
+from .responder import Server, status_of
+from .sockets import HEADER_BYTES
+
+
+def search_live(
+    strategy: Strategy,
+    directory: Directory,
+    servers: Sequence[Address],
+    goal: Goal,
+    game: Game,
+    pacing: Pacing,
+    progress: Callable[[], object] = lambda: None,
+) -> tuple[Trace, list[Probe]]:
+    """`servers` are distinct, and in the order of the directory."""
+    replies, numbers = Replies.none_of(len(servers)), {spell(server): n for n, server in enumerate(servers)}
+    probes: list[Probe] = []
+
+    def targets() -> Iterator[Address | None]:
+        for number in strategy(directory, replies, goal):
+            if number is not None:
+                replies.ask(number)
+            yield None if number is None else servers[number]
+
+    def hear(probe: Probe) -> None:
+        replies.hear(numbers[probe.server], math.nan if probe.rtt_ms is None else probe.rtt_ms)
+        probes.append(probe)
+        progress()
+
+    started = time.monotonic()
+    scan(targets(), game, pacing, hear)
+    duration_s = time.monotonic() - started
+    probes.sort(key=lambda probe: probe.sent_s)
+    order, sent_s = np.array([numbers[p.server] for p in probes], dtype=int), np.array([p.sent_s for p in probes])
+    return Trace(order, sent_s, replies.rtt_ms[order], duration_s, sum(p.ip_bytes for p in probes)), probes
+
+
+def exchange_bytes(game: str) -> tuple[int, int]:
+    """The IP bytes of probing a typical emulated server, and of one try that goes unanswered."""
+    wire, status = GAMES[game].wire, status_of(Server("10.100.100.100", 0, players=4), game)
+    query = wire.query(10**8, False)
+    sizes, request = [], next(query)
+    try:
+        while request:
+            (reply,) = wire.answer(request, status, 1)
+            sizes += [len(request) + HEADER_BYTES, len(reply) + HEADER_BYTES]
+            request = query.send(reply)
+    except StopIteration:
+        pass
+    return sum(sizes), sizes[0]
+
+
+def _main(order: dict) -> None:
+    game, pacing = GAMES[order["game"]], Pacing(**order["pacing"])
+    listed = fetch_list(tuple(order["master"]), game, Pacing(pacing.per_second, pacing.timeout_s))
+    if listed.problem:
+        raise RunError(listed.problem)
+    addresses = np.array([int(IPv4Address(host)) for host, _ in listed.servers])
+    with np.load(order["directory"]) as saved:
+        by_address = np.argsort(saved["addresses"])
+        rows = by_address[np.searchsorted(saved["addresses"], addresses, sorter=by_address)]
+        known = {name: saved[name][rows] for name in ("asn", "places", "coordinates") if name in saved}
+    directory = Directory(addresses, **known, origin=tuple(order["origin"]))
+    strategy = strategy_for(order["strategy"], directory)
+    trace, _ = search_live(strategy, directory, listed.servers, Goal(**order["goal"]), game, pacing)
+    columns = {"servers": rows[trace.servers], "sent_s": trace.sent_s.round(4), "rtt_ms": trace.rtt_ms.round(3)}
+    totals = {"duration_s": trace.duration_s, "ip_bytes": trace.ip_bytes, "listed": len(addresses)}
+    print(json.dumps({name: values.tolist() for name, values in columns.items()} | totals))
+
+
+if __name__ == "__main__":
+    try:
+        _main(json.loads(sys.argv[1]))
+    except RunError as error:
+        sys.exit(str(error))

@@ -1,0 +1,117 @@
+"""qstat's XML, read and written."""
+
+import math
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+
+from ...emulator.errors import InputError
+from .messages import Player, Probe, State, Status, count, decode
+
+MAX_BYTES = 100_000_000
+
+_STATES: dict[str, State] = {"UP": "up", "DOWN": "down", "TIMEOUT": "timeout", "ERROR": "error"}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_DECLARATION = re.compile(r"<\?xml[^>]*\?>")
+_EXACT = "exact"  # our own attribute of <ping>: unrounded, and right even after a retry
+
+
+def _whole(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"\s*-?[0-9]{1,10}\s*", text) else None
+
+
+def _status(server: Element) -> Status:
+    roster = [
+        Player(player.findtext("name", ""), _whole(player.findtext("score")), _whole(player.findtext("ping")))
+        for player in server.iterfind("players/player")
+    ]
+    name, level, mod = (server.findtext(tag, "") for tag in ("name", "map", "gametype"))
+    rules = {rule.get("name", ""): rule.text or "" for rule in server.iterfind("rules/rule")}
+    # qstat prints a maximum of zero where it learnt none.
+    players, max_players = count(server.findtext("numplayers")), count(server.findtext("maxplayers")) or None
+    return Status(name, level, mod, players, max_players, tuple(roster), rules)
+
+
+def _probe(server: Element, path: Path) -> Probe:
+    address = server.get("address") or server.findtext("hostname", "")
+    state = _STATES.get(server.get("status", "").upper())
+    if not address or state is None:
+        raise InputError(f"{path}: the server {address!r} lacks an address, or a status of {', '.join(_STATES)}")
+    if state != "up":
+        return Probe(address, state, error=server.findtext("error", ""))
+    ping, retries = server.find("ping"), count(server.findtext("retries")) or 0
+    try:
+        rtt_ms = math.nan if ping is None else float(ping.get(_EXACT) or ping.text or "")
+    except ValueError:
+        rtt_ms = math.nan
+    if ping is None or not 0 <= rtt_ms < 1e9:
+        raise InputError(f"{path}: the server {address!r} is up, and has no number for its ping")
+    doubt = "qstat's ping includes the wait before a retry" if retries and _EXACT not in ping.attrib else ""
+    return Probe(address, state, rtt_ms, retries, _status(server), doubt)
+
+
+def read_qstat(path: Path | str) -> list[Probe]:
+    """The game servers in one file, without the masters. A server that is up has an `error` if its ping is in doubt."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit")
+    # The declaration is no guide: editors and PowerShell change the encoding and leave it as it was.
+    text = raw.decode("utf-16", "replace") if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else decode(raw)
+    try:
+        root = fromstring(_DECLARATION.sub("", _NOT_XML.sub("", text.removeprefix("\ufeff")), 1), forbid_dtd=True)
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not whole, well-formed XML: {error}") from None
+    except DefusedXmlException:
+        raise InputError(f"{path} has a DOCTYPE, which qstat never writes") from None
+    if root.tag != "qstat":
+        raise InputError(f"{path} is not qstat's XML: its root is <{root.tag}>")
+    masters = {server for server in root.iter("server") if "servers" in server.attrib}
+    return [_probe(server, path) for server in root.iter("server") if server not in masters]
+
+
+def _add(parent: Element, tag: str, value: object = None, /, **attributes: str) -> Element:
+    element = SubElement(parent, tag, {name: _NOT_XML.sub("", text) for name, text in attributes.items()})
+    element.text = None if value is None else _NOT_XML.sub("", str(value))
+    return element
+
+
+def qstat_xml(probes: Iterable[Probe], qstat_type: str) -> str:
+    root = Element("qstat")
+    for probe in probes:
+        server, said = (
+            _add(root, "server", type=qstat_type, address=probe.server, status=probe.state.upper()),
+            probe.status,
+        )
+        _add(server, "hostname", probe.server)
+        if probe.state == "error":
+            _add(server, "error", probe.error)
+        if probe.rtt_ms is None:
+            continue
+        fields = {"name": said.name, "gametype": said.mod, "map": said.map, "numplayers": said.players or 0}
+        fields |= {"maxplayers": said.max_players or 0, "numspectators": 0, "maxspectators": 0}
+        for tag, value in fields.items():
+            _add(server, tag, value)
+        _add(server, "ping", round(probe.rtt_ms), **({} if probe.error else {_EXACT: f"{probe.rtt_ms:.3f}"}))
+        _add(server, "retries", probe.retries)
+        if said.rules or said.roster:
+            rules, players = _add(server, "rules"), _add(server, "players")
+            for name, value in said.rules.items():
+                _add(rules, "rule", value, name=name)
+            for player in said.roster:
+                element = _add(players, "player")
+                for tag, value in {"name": player.name, "score": player.score, "ping": player.ping_ms}.items():
+                    if value is not None:
+                        _add(element, tag, value)
+    ElementTree.indent(root, "\t")
+    body = ElementTree.tostring(root, encoding="unicode", short_empty_elements=False)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'

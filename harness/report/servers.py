@@ -1,0 +1,160 @@
+"""Report sections on game servers: a group's choice, a session's history, and discovery."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ...analysis.figures import servers as figures
+from ...analysis.servers import history
+from ...analysis.servers.directory import ServerTable
+from ...analysis.servers.selection import CLASSES, Thresholds, members_of, score_rounds, select_servers
+from ...analysis.tables import write_csv
+from ...emulator.errors import InputError
+from ..results import Run
+from ..servers.discovery import Found
+from ..servers.sources import Gathered, from_run
+from .page import Listing, Notice, Picture, Section, export_parts, write_page
+
+GENERATED = Notice(
+    "These servers are emulated: their addresses, ASes, places, access delays and players are generated."
+)
+_MAX_REGIONS = 12
+
+
+def _by_region(observations: pd.DataFrame, thresholds: Thresholds) -> tuple[str, dict[str, pd.DataFrame]]:
+    """A region is the clients', unless it changes from one of a client's servers to the next."""
+    rows = observations.loc[observations["region"] != ""]
+    whose = "clients" if rows.groupby("client")["region"].nunique().le(1).all() else "servers"
+    largest = sorted(rows["region"].value_counts().index[:_MAX_REGIONS])
+    return whose, {name: score_rounds(rows.loc[rows["region"] == name], thresholds=thresholds) for name in largest}
+
+
+def _choice(observations: pd.DataFrame, ranked: pd.DataFrame, thresholds: Thresholds) -> Section:
+    members, scores, t = members_of(observations), score_rounds(observations, thresholds=thresholds), thresholds
+    shares = ", ".join(f"{(scores['class'] == name).mean():.1%} {name}" for name in CLASSES)
+    partial = "Pings are those of the members who were answered; with fewer than two there is no point."
+    parts = [
+        f"The group is {', '.join(members)}. A server is good at a mean ping of up to {t.good_mean_ms:g} ms with a "
+        f"standard deviation of up to {t.good_sd_ms:g} ms, and okay up to {t.okay_mean_ms:g} and {t.okay_sd_ms:g} ms. "
+        "Beyond that it is bad, as it is if a member cannot reach it or it has no room for the group.",
+        Listing(
+            "servers",
+            ranked.drop(columns=["usable", "min_ms"] + ["name"] * (ranked["name"] == "").all()),
+            "Servers, best first.",
+        ),
+        Picture(
+            "zones",
+            figures.zones_figure(ranked, thresholds),
+            f"Fairness against playability, a point a server. Those on the front are not beaten on both. {partial}",
+        ),
+    ]
+    if scores["round"].nunique() > 1:
+        caption = f"The same for each round. Of all {len(scores):,} observations: {shares}."
+        parts.append(Picture("zones-by-round", figures.zones_figure(scores, thresholds), caption))
+    parts += [
+        Picture("extremes", figures.extremes_figure(scores), f"The range and the worst of the pings. {partial}"),
+        Picture("distributions", figures.distributions_figure({"all": scores}), "Over all servers and rounds."),
+    ]
+    whose, regions = _by_region(observations, thresholds)
+    if len(regions) > 1:
+        caption = f"The same by the {whose}' region."
+        caption += " Each region's clients count as a group of their own." * (whose == "clients")
+        parts.append(Picture("distributions-by-region", figures.distributions_figure(regions), caption))
+    return Section("Choosing a server", parts)
+
+
+def _history(observations: pd.DataFrame) -> Section:
+    uptime, population = history.uptime(observations), history.population(observations)
+    caption = f"Over {len(population):,} rounds. A server was up if it answered any client, and down if it refused one."
+    parts: list[str | Picture | Listing] = [Picture("uptime", figures.uptime_figure(uptime), caption)]
+    if population["players"].notna().any():
+        caption = f"Population. The moving average starts at round {history.MOVING_POINTS}."
+        parts.append(Picture("population", figures.population_figure(population), caption))
+    best, rule = history.shortlist(observations), f"up in at least {history.MIN_UPTIME:.0%} of rounds"
+    caption = f"Shortlist: the most populated of the servers that were {rule}. States are shares of rounds."
+    parts.append(Listing("shortlist", best, caption) if len(best) else f"There is no shortlist: no server was {rule}.")
+    return Section("Uptime and population", parts)
+
+
+def selection_sections(
+    gathered: Gathered, *, group: Sequence[str] = (), thresholds: Thresholds | None = None, rank: str = "class"
+) -> list[Section]:
+    everyone, thresholds = gathered.observations, thresholds or Thresholds()
+    ranked = select_servers(everyone, group=group, thresholds=thresholds, rank=rank)
+    choice = _choice(everyone.loc[everyone["client"].isin(members_of(everyone, group))], ranked, thresholds)
+    notices = [GENERATED] * gathered.generated + [Notice(f"Note: {note}.") for note in gathered.notes]
+    sections = [Section(choice.title, [*notices, *choice.parts])]
+    return [*sections, _history(everyone)] if everyone["round"].nunique() > 1 else sections
+
+
+def discovery_section(
+    scores: pd.DataFrame, searches: Sequence[figures.Search], notices: Sequence[str | Notice]
+) -> Section:
+    table = "A probe is wasted unless it finds a playable server. Time and bytes leave out the master's list."
+    figure = "The round trip of probes against when they were sent. Points beyond the scale lie on its top edge."
+    parts = [Listing("discovery", scores, table), Picture("discovery", figures.discovery_figure(searches), figure)]
+    return Section("Discovery", [*notices, *parts])
+
+
+def _discovery_run(run: Run) -> list[Section]:
+    kept = [attempt for attempt in run.last_attempts.values() if attempt.status == "ok" and attempt.faithful]
+    if not kept:
+        return []
+    planned = {trial.trial: trial for trial in run.planned}
+    conditions = {attempt.trial: planned[attempt.trial].condition for attempt in kept}
+    rows, searches = [], []
+    for condition in sorted(set(conditions.values())):
+        own = [attempt for attempt in kept if conditions[attempt.trial] == condition]
+        story, factors = own[0].story, planned[own[0].trial].factors
+        others = {name: value for name, value in factors.items() if name != "strategy"}
+        means = pd.DataFrame([attempt.outcomes for attempt in own]).mean().to_dict()
+        rows.append({"strategy": story["strategy"], **others, "trials": len(own), **means})
+        name = ", ".join([story["strategy"], *(f"{key} {value}" for key, value in others.items())])
+        points = np.array(story["sent_s"]), np.array(story["rtt_ms"])
+        searches.append(figures.Search(name, *points, story["stop_s"], story["threshold_ms"]))
+    about = "The table has means over trials. The figure samples the first trial of each of the first 20 conditions."
+    return [discovery_section(pd.DataFrame(rows), searches[:20], [GENERATED, about])]
+
+
+def server_sections(run: Run) -> list[Section]:
+    """What the report of a `probe` or `discovery` run adds. For any other run, nothing."""
+    if run.facts["workload"] == "discovery":
+        return _discovery_run(run)
+    if run.facts["workload"] != "probe":
+        return []
+    try:
+        return selection_sections(from_run(run))
+    except InputError as error:
+        return [Section("Choosing a server", [Notice(f"{error}.")])]
+
+
+def write_folder(folder: Path, title: str, sections: Sequence[Section], tables: dict[str, pd.DataFrame]) -> Path:
+    """Write report.html, `tables` beside it as CSV, and every exhibit under figures/ and tables/."""
+    for name, table in tables.items():
+        write_csv(table, folder / f"{name}.csv")
+    export_parts(sections, folder)
+    return write_page(folder / "report.html", title, sections)
+
+
+def write_discovery(
+    folder: Path, table: ServerTable, searches: Sequence[Found], threshold_ms: float, *, live: bool
+) -> Path:
+    scores = pd.DataFrame([{"strategy": found.strategy, **found.score} for found in searches])
+    traces = {found.strategy: found.trace for found in searches}
+    drawn = [figures.Search(name, t.sent_s, t.rtt_ms, t.duration_s, threshold_ms) for name, t in traces.items()]
+    how = "probed live" if live else "searched offline, on a simulated clock and with the bytes of emulated servers"
+    about = f"{len(table.servers):,} servers, {how}. Those within {threshold_ms:g} ms are playable."
+    probes = pd.concat(
+        pd.DataFrame(
+            {"strategy": name, "server": np.array(table.servers)[t.servers], "sent_s": t.sent_s, "rtt_ms": t.rtt_ms}
+        )
+        for name, t in traces.items()
+    )
+    tables = {
+        "playable": pd.concat(found.playable.assign(strategy=found.strategy) for found in searches),
+        "probes": probes.round(4),
+    }
+    section = discovery_section(scores, drawn, [GENERATED] * table.generated + [about])
+    return write_folder(folder, "Finding playable servers", [section], tables)

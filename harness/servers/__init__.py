@@ -1,0 +1,1 @@
+"""What `laglab servers` does, between its readers, its algorithms and the network."""
