@@ -1,3 +1,16 @@
 from .addresses import in_network as in_network
+from .characterise import Selection as Selection
+from .characterise import Traffic as Traffic
+from .characterise import characterise_capture as characterise_capture
+from .characterise import characterise_table as characterise_table
+from .delay import delay_between as delay_between
+from .errors import CaptureError as CaptureError
+from .errors import RecordingError as RecordingError
 from .matching import match_packets as match_packets
+from .model import TrafficModel as TrafficModel
+from .model import extrapolate as extrapolate
+from .model import fit_model as fit_model
+from .model import load_model as load_model
+from .probes import separate_probes as separate_probes
 from .reader import read_capture as read_capture
+from .recording import record as record

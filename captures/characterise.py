@@ -66,7 +66,10 @@ class Traffic:
     @cached_property
     def flows(self) -> pd.DataFrame:
         """One row a flow, with every statistic."""
-        return self.split.table.rename_axis("flow").join(self.details.table)
+        return self.first_flows(len(self.split.table))
+
+    def first_flows(self, count: int) -> pd.DataFrame:
+        return self.split.table.head(count).rename_axis("flow").join(self.details.table.head(count))
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -116,7 +119,7 @@ def characterise_capture(
     return _characterise(*unpacked, name, selection or Selection(), idle_s)
 
 
-def characterise(
+def characterise_table(
     table: pd.DataFrame, selection: Selection | None = None, *, idle_s: float = 1.0, name: str = "the capture"
 ) -> Traffic:
     """Characterise a table from `read_capture`, or some rows of one."""

@@ -39,9 +39,10 @@ class Clocks:
             )
         drift = f", and gains {self.drift * 1e6:.1f} ppm" if self.drift else ""
         return (
-            f"The clock offset is estimated, not measured: the second capture's clock is {self.offset_ns / 1e6:,.3f} ms "
-            f"ahead of the first's{drift}. That assumes that the quickest packets take as long each way, so each one-way "
-            f"delay may be off by up to {self.uncertainty_ns / 1e6:,.3f} ms. Their sum and their spread do not depend on it."
+            f"The clock offset is estimated, not measured: the second capture's clock is {self.offset_ns / 1e6:,.3f} "
+            f"ms ahead of the first's{drift}. That assumes that the quickest packets take as long each way, so each "
+            f"one-way delay may be off by up to {self.uncertainty_ns / 1e6:,.3f} ms. Their sum and their spread do "
+            "not depend on it."
         )
 
 

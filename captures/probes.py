@@ -41,6 +41,17 @@ class Probes:
             f"the {LEVEL:.0%} level, which by chance would reject {tested * LEVEL:.1f})."
         )
 
+    def daily_cycle(self) -> str:
+        totals = self.week.groupby("hour")[["probes", "observed_s"]].sum()
+        if totals.empty:
+            return "The capture spans no time, so probes have no rate."
+        rates = totals["probes"] / totals["observed_s"] * 3600
+        text = f"Probes came at {totals['probes'].sum() / totals['observed_s'].sum() * 3600:,.0f} an hour"
+        if len(totals) < 24:
+            return text + "."
+        most, least = (f"{rates[hour]:,.0f} from {hour:02}:00" for hour in (rates.idxmax(), rates.idxmin()))
+        return f"{text}: at most {most}, and at least {least} ({self.timezone})."
+
 
 def time_zone(name: str) -> ZoneInfo:
     try:

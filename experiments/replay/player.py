@@ -101,7 +101,8 @@ def play(channel: Datagrams | Stream, control: socket.socket, own: Part, expecte
             control.sendall(b".")
             said_done = True
         elif give_up_s is not None and not channel.backlog:
-            if len(arrivals_s) >= expected or (now_s > give_up_s and not reliable):
+            rest_is_lost = now_s > give_up_s and not reliable
+            if len(arrivals_s) >= expected or rest_is_lost:
                 return _report(sent, late, arrivals_s[:expected])
         sources = [control] * (give_up_s is None) + [channel.socket] * (not reliable or len(arrivals_s) < expected)
         readable, writable, _ = select.select(sources, [channel.socket] if channel.backlog else [], [], max(0, wait_s))

@@ -1,5 +1,210 @@
-"""`laglab capture`."""
+"""`laglab capture`: `record`, `stats`, `packets` and `delay`. Models and replay are in capture_models.py."""
+
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from ...emulator.errors import InputError
+from . import capture_models
+from . import capture_options as shared
+from .output import JsonFlag, note, say, say_json, warn
+
+if TYPE_CHECKING:
+    from ..traffic.survey import Survey
+
+app = typer.Typer(no_args_is_help=True, help="Record, characterise, model and replay traffic.")
+
+
+@app.command()
+def record(
+    interface: Annotated[str, typer.Option("--interface", "-i", help="The interface to record, or `any`.")],
+    out: Annotated[Path, typer.Option(help="A new file: pcap if it ends in .pcap, and otherwise pcapng.")],
+    capture_filter: Annotated[
+        str | None, typer.Option("--filter", "--capture-filter", help="A capture filter, such as 'udp port 27960'.")
+    ] = None,
+    duration: Annotated[str | None, typer.Option(help="Such as 10min. By default, until Ctrl-C.")] = None,
+    ring_files: Annotated[int | None, typer.Option(min=2, help="Keep only this many files, the newest.")] = None,
+    ring_mb: Annotated[
+        float | None, typer.Option(min=0.001, max=2000, help="The size of each, 100 unless given.")
+    ] = None,
+    snap_length: Annotated[int | None, typer.Option(min=64, max=262144, help="Bytes to keep of each frame.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Record an interface. Traffic may start once `recording` is printed."""
+    from ...captures import recording as recorder
+
+    duration_s = shared.seconds(duration, "--duration")
+    if duration_s == 0:
+        raise InputError("--duration must be longer than zero; leave it out to record until Ctrl-C")
+    if ring_mb and not ring_files:
+        raise InputError("--ring-mb needs --ring-files, the number of files to keep")
+    ring = recorder.Ring(ring_files, round((ring_mb or 100) * 1e6)) if ring_files else None
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
+    with recorder.record(interface, out, capture_filter, snap_length, ring) as recording, suppress(KeyboardInterrupt):
+        note(f"recording {interface}" + (f" for {duration}" if duration else "; Ctrl-C ends it"))
+        recording.wait(duration_s)
+    if recording.dropped:
+        warn(f"the recorder dropped {recording.dropped:,} packets; narrow --filter, or set --snap-length")
+    if as_json:
+        return say_json({"packets": recording.packets, "dropped": recording.dropped, "files": recording.files})
+    files = ", ".join(map(str, recording.files))
+    say(f"Recorded {recording.packets:,} packets, and dropped {recording.dropped:,}: {files}")
+
+
+@app.command()
+def stats(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="Captures, folders, or - for standard input.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for a report, figures and tables; or one .html, .csv or .parquet.")
+    ] = None,
+    figures: shared.Figures = None,
+    tables: shared.Tables = None,
+    manifest: Annotated[Path | None, typer.Option(help="A table that labels the files, one a row.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The manifest's sheet, in a workbook.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="The manifest's decimal mark, where that is unclear.")] = None,
+    missing: Annotated[list[str] | None, typer.Option(help="What stands for no value in the manifest.")] = None,
+    client: shared.Client = None,
+    server: shared.Server = None,
+    port: shared.Port = None,
+    start: shared.Start = None,
+    end: shared.End = None,
+    display_filter: shared.DisplayFilter = None,
+    drop_duplicates: Annotated[bool, typer.Option("--drop-duplicates", help="Omit packets seen twice.")] = False,
+    join: Annotated[bool, typer.Option("--join", help="Read the files as one capture, such as a ring buffer.")] = False,
+    probes: Annotated[bool, typer.Option("--probes", help="Tell probes from play, in a server's capture.")] = False,
+    timezone: Annotated[str, typer.Option(help="With --probes, the zone of the hours.")] = "UTC",
+    idle: shared.Idle = "1s",
+    top: Annotated[int, typer.Option(min=1, help="How many flows, the busiest, are printed and fitted.")] = 10,
+    engine: shared.EngineOption = shared.Engine.native,
+    as_json: JsonFlag = False,
+) -> None:
+    """Characterise each flow: rates, sizes, gaps, the tick, TCP's behaviour and fitted distributions."""
+    from ..traffic.export import survey_json
+    from ..traffic.survey import survey_captures
+
+    is_file = out is not None and out.suffix.lower() in (".html", ".csv", ".parquet")
+    shared.check_folder(None if is_file else out, figures, tables)
+    shared.refuse_overwriting([out if is_file else None], [manifest, *(files or [])])
+    with shared.watching() as watch:
+        survey = survey_captures(
+            files or [],
+            shared.selection(client, server, port, start, end, drop_duplicates),
+            manifest=manifest,
+            manifest_options={"sheet": sheet, "decimal": decimal, "missing": missing or ()},
+            join=join,
+            probes_timezone=timezone if probes else None,
+            watch=watch,
+            idle_s=shared.seconds(idle, "--idle"),
+            engine=engine.value,
+            display_filter=display_filter,
+        )
+    for warning in survey.warnings:
+        warn(warning)
+    if out:
+        from ..report.traffic import write_survey
+
+        note(f"Wrote {write_survey(survey, out, top, figures or ['png'], tables or ['csv'])}")
+    if as_json:
+        sys.stdout.buffer.writelines(survey_json(survey, top))
+    else:
+        _say_survey(survey, top)
+
+
+def _say_survey(survey: "Survey", top: int) -> None:
+    from ..traffic import tables
+
+    if survey.is_single:
+        capture = survey.captures[0]
+        say(f"{capture.name}: {tables.headline(capture.traffic)}")
+        shared.say_tables(tables.flow_tables(capture.traffic, top))
+    else:
+        for name, line in dict.fromkeys((c.name, tables.headline(c.traffic)) for c in survey.captures):
+            say(f"{name}: {line}")
+        shared.say_tables([tables.summary_table(survey)])
+    if survey.comparison:
+        shared.say_tables(tables.comparison_tables(survey.comparison))
+        for text in survey.comparison.notes:
+            say(f"Note: {text}.")
+    for capture in survey.captures:
+        if capture.probes:
+            if not survey.is_single:
+                say(f"\n{capture.name}:")
+            shared.say_tables([tables.probe_table(capture.probes)])
+            say(capture.probes.verdict())
+            say(capture.probes.daily_cycle())
+
+
+@app.command()
+def packets(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Captures to read as one, or - for standard input.")
+    ],
+    out: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
+    field: Annotated[list[str] | None, typer.Option(help="A Wireshark field to add as a column.")] = None,
+    display_filter: shared.DisplayFilter = None,
+    engine: shared.EngineOption = shared.Engine.native,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the packet table, one row a packet."""
+    from ...captures.reader import read_capture
+    from ..traffic.export import table_format, write_packets
+
+    table_format(out)
+    shared.refuse_overwriting([out], files)
+    with shared.watching() as watch:
+        options = {"display_filter": display_filter, "fields": field or (), "progress": watch(str(files[0]))}
+        table = read_capture(files, engine=engine.value, **options)
+    for warning in table.attrs["warnings"]:
+        warn(warning)
+    write_packets(table, out)
+    say_json({"packets": len(table), "path": out}) if as_json else say(f"Wrote {len(table):,} packets to {out}")
+
+
+@app.command()
+def delay(
+    first: Annotated[Path, typer.Argument(help="A capture from one end of the path.")],
+    second: Annotated[Path, typer.Argument(help="A capture of the same traffic from the other end.")],
+    offset: Annotated[
+        str | None, typer.Option(help="How far the second's clock is ahead, if known: 0 for one clock.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for a report, a figure and tables.")] = None,
+    figures: shared.Figures = None,
+    tables: shared.Tables = None,
+    display_filter: shared.DisplayFilter = None,
+    engine: shared.EngineOption = shared.Engine.native,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure one-way delay, loss and reordering between two captures."""
+    from ...captures.delay import delay_between
+    from ..traffic.export import delay_json
+    from ..traffic.tables import delay_table
+
+    shared.check_folder(out, figures, tables)
+    offset_ns = None
+    if offset is not None:
+        size_s = shared.seconds(offset.lstrip("+-"), "--offset") or 0
+        offset_ns = round(size_s * (-1e9 if offset.startswith("-") else 1e9))
+    with shared.watching() as watch:
+        options = {"engine": engine.value, "display_filter": display_filter, "progress": watch("both captures")}
+        delays = delay_between(first, second, offset_ns, **options)
+    for warning in delays.warnings:
+        warn(warning)
+    if out:
+        from ..report.traffic import write_delays
+
+        note(f"Wrote {write_delays(delays, out, figures or ['png'], tables or ['csv'])}")
+    if as_json:
+        return say_json(delay_json(delays))
+    say(delays.clocks.describe())
+    shared.say_tables([delay_table(delays)])
+
+
+app.command()(capture_models.model)
+app.command()(capture_models.replay)

@@ -1,0 +1,104 @@
+"""Options and printing that the `laglab capture` commands share."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...emulator.errors import InputError
+from .output import printable, progress_bar, say, say_table
+
+if TYPE_CHECKING:
+    from ...captures.characterise import Selection
+    from ...captures.source import Progress
+    from ..traffic.tables import Titled
+
+
+class Engine(StrEnum):
+    native = "native"
+    pyshark = "pyshark"
+
+
+class FigureFormat(StrEnum):
+    png = "png"
+    svg = "svg"
+    pdf = "pdf"
+
+
+class TableFormat(StrEnum):
+    csv = "csv"
+    parquet = "parquet"
+
+
+EngineOption = Annotated[Engine, typer.Option(help="Who decodes the packets: LagLab, or Wireshark, far more slowly.")]
+DisplayFilter = Annotated[str | None, typer.Option("--filter", help="Keep what this Wireshark display filter passes.")]
+Client = Annotated[str | None, typer.Option(help="Keep this address or network's traffic, and take it as the client.")]
+Server = Annotated[str | None, typer.Option(help="Keep this address or network's traffic, and take it as the server.")]
+Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Keep the flows with this port at either end.")]
+Start = Annotated[str | None, typer.Option(help="Begin this long after the first packet, such as 30s.")]
+End = Annotated[str | None, typer.Option(help="End this long after the first packet, such as 5min.")]
+Idle = Annotated[str, typer.Option(help="A longer silence than this ends an active period.")]
+Figures = Annotated[list[FigureFormat] | None, typer.Option(help="Format of figures under --out: png unless given.")]
+Tables = Annotated[list[TableFormat] | None, typer.Option(help="Format of tables under --out: csv unless given.")]
+
+
+def seconds(text: str | None, option: str) -> float | None:
+    from ...emulator.units import parse_duration_s
+
+    try:
+        return None if text is None else parse_duration_s(text)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
+
+
+def selection(
+    client: str | None, server: str | None, port: int | None, start: str | None, end: str | None, drop_duplicates: bool
+) -> "Selection":
+    from ...captures.characterise import Selection
+
+    return Selection(client, server, port, seconds(start, "--start"), seconds(end, "--end"), drop_duplicates)
+
+
+def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    sources = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in sources:
+            raise InputError(f"{path} is also read or written by this command; choose another name")
+        sources.add(path.resolve())
+
+
+def check_folder(out: Path | None, figures: object, tables: object) -> None:
+    """Refuse, before any work, a folder that a report cannot go in."""
+    from ..store import STORE_NAME
+
+    if out is None and (figures or tables):
+        raise InputError("--figures and --tables choose what is written under a folder; give it as --out")
+    if out is not None and out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; --out names a folder for the report, figures and tables")
+    if out is not None and (out / STORE_NAME).exists():
+        raise InputError(f"{out} is a run folder, with a report of its own; choose another --out")
+
+
+@contextmanager
+def watching() -> Iterator[Callable[[str], "Progress"]]:
+    """Gives, for each file's name, the function that moves a progress bar."""
+    with progress_bar() as bar:
+        task = bar.add_task("", total=None)
+
+        def watch(name: str) -> "Progress":
+            def show(done: int, total: int | None) -> None:
+                doing = "Analysing" if done == total else "Reading"
+                bar.update(task, description=printable(f"{doing} {Path(name).name}"), completed=done, total=total)
+
+            return show
+
+        yield watch
+
+
+def say_tables(tables: Iterable["Titled"]) -> None:
+    for _, caption, table in tables:
+        say(f"\n{caption}")
+        say_table(list(table.columns), table.to_numpy().tolist())

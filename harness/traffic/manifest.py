@@ -1,0 +1,121 @@
+"""The manifest: a user's table that labels captures, and may choose the part of each that counts."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ...analysis.tables import Table, read_table
+from ...analysis.tables.numbers import read_numbers, time_scale
+from ...captures.addresses import parse_network
+from ...captures.errors import CaptureError
+from ...emulator.errors import InputError
+
+_NAMES = {
+    "file": ("file", "file name", "capture", "capture file", "path", "pcap"),
+    "client": ("client", "client address", "client ip"),
+    "server": ("server", "server address", "server ip"),
+    "port": ("port", "server port"),
+    "start": ("start", "start time", "window start", "from"),
+    "end": ("end", "end time", "window end", "to", "stop"),
+}
+_MINUTES_AND_SECONDS = re.compile(r"(\d{1,4}):([0-5]\d(?:\.\d+)?)")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d:?\d\d)")
+_TIME_FORMS = (
+    "write seconds after the first packet (90), minutes:seconds (1:30), "
+    "or a moment with its zone (2024-05-01T20:15:00+02:00)"
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    name: str
+    labels: dict[str, str]
+    choices: dict[str, Any]  # fields of a `Selection`
+
+
+def read_manifest(path: Path, files: list[Path], **options: Any) -> tuple[list[Entry], list[str]]:
+    """An entry for each row, and warnings. Rows name some of `files`; with none given, files beside the manifest."""
+    table = read_table(path, wanted=[name for names in _NAMES.values() for name in names], **options)
+    columns = {key: table.find(*names) for key, names in _NAMES.items()} | {"file": table.column(*_NAMES["file"])}
+    labels = {
+        column: _one_spelling(table.text(column).tolist()) for column in table.columns if column not in columns.values()
+    }
+    cells = {key: table.text(column) for key, column in columns.items() if column}
+    entries = []
+    for row, name in enumerate(cells.pop("file")):
+        file = _locate(name, files, path.parent, table.place(row, str(columns["file"])))
+        choices = {
+            key: _choice(key, text[row], table, row, str(columns[key])) for key, text in cells.items() if text[row]
+        }
+        start, end = choices.get("start"), choices.get("end")
+        if start is not None and type(start) is type(end) and end <= start:  # pyright: ignore[reportOptionalOperand]
+            raise InputError(f"{table.place(row, str(columns['end']))}: the window must end after it starts")
+        entries.append(Entry(file, name, {label: values[row] for label, values in labels.items()}, choices))
+    warnings = [f"{path}: skipped {count} of its rows ({reason})" for reason, count in table.skipped.items()]
+    listed = {entry.path.resolve() for entry in entries}
+    if unlisted := [file.name for file in files if file.resolve() not in listed]:
+        warnings.append(f"{path} does not list, and so leaves out: {', '.join(unlisted)}")
+    return entries, warnings
+
+
+def _one_spelling(values: list[str]) -> list[str]:
+    """`LAN` and `lan` are one label, under the spelling that comes first."""
+    first: dict[str, str] = {}
+    return [first.setdefault(" ".join(value.split()).casefold(), " ".join(value.split())) for value in values]
+
+
+def _locate(name: str, files: list[Path], beside: Path, place: str) -> Path:
+    if not name:
+        raise InputError(f"{place}: the row names no capture")
+    written = Path(name.replace("\\", "/"))
+    if not files:
+        if not (beside / written).is_file():
+            raise InputError(f"{place}: there is no file {beside / written}")
+        return beside / written
+    tests = (
+        lambda file: file.resolve() == (beside / written).resolve(),
+        lambda file: file.absolute().parts[-len(written.parts) :] == written.parts,
+        lambda file: written.as_posix().casefold() in (file.name.casefold(), file.name.partition(".")[0].casefold()),
+    )
+    for test in tests:
+        if len(found := [file for file in files if test(file)]) > 1:
+            raise InputError(f"{place}: {name!r} may be {found[0]} or {found[1]}; write more of its path")
+        if found:
+            return found[0]
+    raise InputError(f"{place}: {name!r} is not among the captures that were given")
+
+
+def _choice(key: str, text: str, table: Table, row: int, column: str) -> Any:
+    place = table.place(row, column)
+    if key in ("client", "server"):
+        try:
+            return str(parse_network(text))
+        except CaptureError as error:
+            raise InputError(f"{place}: {error}") from None
+    if key == "port":
+        if not (found := re.fullmatch(r"([0-9]{1,5})([.,]0{1,2})?", text)) or not 0 < int(found[1]) < 65536:
+            raise InputError(f"{place}: {text!r} is not a port")
+        return int(found[1])
+    if found := _MINUTES_AND_SECONDS.fullmatch(text):
+        return int(found[1]) * 60 + float(found[2])
+    if _MOMENT.fullmatch(text):
+        try:
+            return pd.Timestamp(text).as_unit("ns")
+        except ValueError:
+            raise InputError(f"{place}: {text!r} is not a real date and time") from None
+    if ":" in text or re.search(r"\d[-/]\d", text):  # a time of day, or a date, in a zone that nobody stated
+        raise InputError(f"{place}: {text!r} can be read in more than one way; {_TIME_FORMS}")
+    cell = [table.cells[column].iloc[row]]
+    decimal = "." if table.delimiter == "," and "," not in text else None
+    number = read_numbers(
+        cell, lambda _: place, unit=table.unit(column), decimal=table.decimal, likely_decimal=lambda: decimal
+    )
+    if pd.isna(seconds := float(number.values[0])):
+        return None
+    if (scale := time_scale(number.unit or "s", "s")) is None or not 0 <= seconds * scale < 1e9:
+        raise InputError(f"{place}: {text!r} is not a time in the capture; {_TIME_FORMS}")
+    return seconds * scale
