@@ -1,6 +1,6 @@
 """Simulate studies whose truth is known: how often does each 95% interval hold it, and how often is no effect one?
 
-Each study goes through `estimate_effect`, as a user's does. Usage: interval_coverage.py [STUDIES [NAME_PART]]
+Usage: interval_coverage.py [STUDIES [NAME_PART]]
 """
 
 import math
@@ -9,13 +9,19 @@ import sys
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
-from laglab.analysis.regression.effect import Effect, estimate_effect
+from laglab.analysis.regression.choice import choose_model
+from laglab.analysis.regression.curves import compare_curves
+from laglab.analysis.regression.design import Design, build_design
 from laglab.analysis.regression.intervals import Estimate
+from laglab.analysis.regression.levels import lack_of_fit, measure_levels
+from laglab.analysis.regression.models import NoFit
 from laglab.analysis.regression.sample import Factor, Measure, Sample
 from scipy import special
 
@@ -150,19 +156,28 @@ def curved(shape: Callable[[np.ndarray, float], np.ndarray], grouped: bool) -> C
     return draw
 
 
-def _parameter(curve: str, name: str) -> Callable[[Effect], Estimate | None]:
-    return lambda effect: next(c.parameters[name] for c in effect.curves if c.name == curve)
+def _slope(design: Design) -> Estimate:
+    """On the model's own scale, which for a ratio is its logarithm."""
+    return design.fit([design.steps], design.choice.model).coefficient(1)
 
 
-def _log_ratio(effect: Effect) -> Estimate | None:
-    return effect.estimate.through(np.log) if effect.estimate else None
+def _last_change(design: Design) -> Estimate:
+    return measure_levels(design).levels[4].change.through(lambda change: change / 4)
+
+
+def _bend(design: Design) -> Estimate:
+    return design.fit([design.steps, design.steps**2]).coefficient(2)
+
+
+def _parameter(curve: str, name: str) -> Callable[[Design], Estimate]:
+    return lambda design: next(found.parameters[name] for found in compare_curves(design) if found.name == curve)
 
 
 @dataclass(frozen=True)
 class Scenario:
     draw: Callable[[Random, float], Sample]
     truth: float
-    read: Callable[[Effect], Estimate | None] = lambda effect: effect.estimate
+    read: Callable[[Design], Estimate] = _slope
     has_null: bool = True
 
 
@@ -188,18 +203,16 @@ SCENARIOS = {
     "line, 8 subjects who learn": Scenario(learners, 1),
     "line, 20 matches of 4": Scenario(matches, 1),
     "line, 12 subjects in 40 matches": Scenario(subjects_in_matches, 1),
-    "change at 400 ms, 8 subjects": Scenario(
-        eight_subjects, 1, lambda e: e.by_level.levels[4].change.through(lambda v: v / 4)
-    ),
-    "logistic, 100 trials": Scenario(wins(False), -0.5, _log_ratio),
-    "logistic, 8 subjects": Scenario(wins(True), -0.5, _log_ratio),
-    "count, 50 trials, overdispersed": Scenario(kills(False), -0.2, _log_ratio),
-    "count, 8 subjects": Scenario(kills(True), -0.2, _log_ratio),
-    "ordinal, 60 trials": Scenario(ratings(False), -0.6, _log_ratio),
-    "ordinal, 8 subjects": Scenario(ratings(True), -0.6, _log_ratio),
+    "change at 400 ms, 8 subjects": Scenario(eight_subjects, 1, _last_change),
+    "logistic, 100 trials": Scenario(wins(False), -0.5),
+    "logistic, 8 subjects": Scenario(wins(True), -0.5),
+    "count, 50 trials, overdispersed": Scenario(kills(False), -0.2),
+    "count, 8 subjects": Scenario(kills(True), -0.2),
+    "ordinal, 60 trials": Scenario(ratings(False), -0.6),
+    "ordinal, 8 subjects": Scenario(ratings(True), -0.6),
     "censored, 50 trials": Scenario(timed_out(False), 0.6),
     "censored, 8 subjects": Scenario(timed_out(True), 0.6),
-    "quadratic's bend, 8 subjects": Scenario(curved(_bowl, True), 0.3, _parameter("quadratic", "bend"), False),
+    "quadratic's bend, 8 subjects": Scenario(curved(_bowl, True), 0.3, _bend),
     "exponential's rate, 54 trials": Scenario(curved(_growth, False), 0.5, _parameter("exponential", "rate"), False),
     "exponential's rate, 8 subjects": Scenario(curved(_growth, True), 0.5, _parameter("exponential", "rate"), False),
     "threshold, 54 trials": Scenario(curved(_hinge, False), 170, _parameter("threshold", "threshold"), False),
@@ -211,22 +224,43 @@ SCENARIOS = {
 class Rates:
     covered: float
     false_effect: float  # with no true effect
-    false_bend: float  # with no true effect: the line is rejected
+    false_bend: float  # with no true effect, the line is rejected
     refused: int  # studies with no estimate, which the rates leave out
 
 
+def _each(scenario: Scenario, truth: float, studies: int, random: Random, read: Callable[[Design], Any]) -> list[Any]:
+    found = []
+    for _ in range(studies):
+        sample = scenario.draw(random, truth)
+        with suppress(NoFit):
+            found.append(read(build_design(sample, choose_model(sample.measure, sample.y))))
+    return found
+
+
+def _is_bent(design: Design) -> bool:
+    return lack_of_fit(design, measure_levels(design)) < 0.05
+
+
+def _share(truths: list[bool]) -> float:
+    return float(np.mean(truths)) if truths else math.nan
+
+
 def simulate(name: str, studies: int) -> Rates:
+    """The slower checks get fewer studies: a half for the threshold and the rate, a quarter for the false bend."""
     scenario, random = SCENARIOS[name], np.random.default_rng(zlib.crc32(name.encode()))
-    found = [scenario.read(estimate_effect(scenario.draw(random, scenario.truth))) for _ in range(studies)]
-    covered = [estimate.low <= scenario.truth <= estimate.high for estimate in found if estimate]
-    nulls = [estimate_effect(scenario.draw(random, 0)) for _ in range(studies * scenario.has_null)]
-    called = [(estimate.p < 0.05, not effect.linear) for effect in nulls if (estimate := scenario.read(effect))]
-    false_effect, false_bend = np.mean(called, axis=0) if called else (math.nan, math.nan)
-    return Rates(float(np.mean(covered)), false_effect, false_bend, studies + len(nulls) - len(covered) - len(called))
+    real, null = (studies, studies) if scenario.has_null else (studies // 2, 0)
+    found = _each(scenario, scenario.truth, real, random, scenario.read)
+    nulls = _each(scenario, 0, null, random, scenario.read)
+    return Rates(
+        _share([estimate.low <= scenario.truth <= estimate.high for estimate in found]),
+        _share([estimate.p < 0.05 for estimate in nulls]),
+        _share(_each(scenario, 0, null // 4, random, _is_bent)),
+        real + null - len(found) - len(nulls),
+    )
 
 
 def main() -> None:
-    studies = int(sys.argv[1]) if len(sys.argv) > 1 else 500
+    studies = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     names = [name for name in SCENARIOS if len(sys.argv) < 3 or sys.argv[2] in name]
     error = 1.96 * math.sqrt(0.05 * 0.95 / studies)
     print(f"{studies} studies each, so a rate is good to ±{error:.1%}. Targets: covered 93 to 97%, false about 5%.")

@@ -70,7 +70,7 @@ def read_latency(table: Table, column: str, question: Question) -> np.ndarray:
     _refuse_sentinel(table, column, numbers.values, question)
     scale = time_scale(unit or "ms", "ms")
     if scale is None:
-        raise InputError(f"{table.source}: {column!r} is in {unit}, which is not a time; give it as a --covariate")
+        raise InputError(f"{table.source}: {column!r} is in {unit}, and latency must be in a unit of time, such as ms")
     return np.round(numbers.values * scale, 9)
 
 

@@ -101,6 +101,12 @@ def _unusable_trials(data: Dataset) -> list[tuple[str, np.ndarray]]:
     )
 
 
+def _cut_short(table: Table) -> np.ndarray:
+    """Rows that lack a cell that nearly all others have. It may be any cell, so the rest may be shifted."""
+    rare = len(table.short_lines) <= max(1, 0.1 * len(table.cells))
+    return np.isin(table.cells.index, table.short_lines if rare else [])
+
+
 def _excluded(data: Dataset, rule: str) -> np.ndarray:
     name, _, value = (part.strip() for part in rule.partition("="))
 
@@ -179,6 +185,7 @@ def gather(data: Dataset, measure: Measure) -> Sample:
     experience = _experience(data, subject) if question.learning or question.practice else None
 
     rules = _unusable_trials(data) + [(rule, _excluded(data, rule)) for rule in listed(question.exclude)]
+    rules.append(("the row has too few cells", data.joined(_cut_short)))
     if experience is not None:
         rules += [("practice", experience <= question.practice), (f"no {question.order}", np.isnan(experience))]
     needed = [(latency, x), (measure.name, y.values), (question.subject, subject), (match_column, match)]

@@ -50,6 +50,8 @@ class Question:
             raise InputError(f"--latency-unit must be us, ms or s, and not {self.latency_unit!r}")
         if self.latency and self.delivered:
             raise InputError("--latency and --delivered both name the latency; give one")
+        if self.order and not (self.learning or self.practice):
+            raise InputError("--order has no effect without --learning or --practice")
         for rule in listed(self.exclude):
             if "=" not in rule:
                 raise InputError(f"--exclude takes COLUMN=VALUE, and not {rule!r}")

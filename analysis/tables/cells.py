@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import gzip
 import io
 import re
 import unicodedata
@@ -10,6 +11,7 @@ import zipfile
 import zlib
 from collections import Counter
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -117,6 +119,8 @@ def as_cell(value: Any) -> Cell:
         return str(value).lower()
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**53):
         return float(value) if value == value else ""
+    if isinstance(value, timedelta):
+        return f"{value / timedelta(seconds=1):.15e} s"
     return "" if value is None else str(value)
 
 
@@ -186,8 +190,6 @@ def _bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
         if raw.startswith(b"\x1f\x8b") and len(raw) <= MAX_BYTES:
-            import gzip
-
             raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error

@@ -83,6 +83,28 @@ def _stated_numbers(marks: Collection[str]) -> set[float | None]:
     return {found.comma if found.point is None else found.point for found in readings}
 
 
+def _convert(values: np.ndarray, units: dict[int, str], stated: str, refuse: Callable[[int, str], InputError]) -> str:
+    """Bring `values` to one unit, in place, and return it: the stated one, or else the commonest."""
+    written = [name for name, _ in Counter(units.values()).most_common() if name]
+    if not written:
+        return stated
+    target = stated or written[0]
+    for index, own in units.items():
+        if own and own.lower() != target.lower():
+            scale = time_scale(own, target)
+            if scale is None:
+                raise refuse(index, f"is not in {target}, as the other values are")
+            values[index] = float(f"{values[index] * scale:.15g}")
+    # A bare number takes the others' unit only if they have just one, and it is of their size: not 100 beside 1 s.
+    sizes = np.abs([values[index] for index, own in units.items() if own and values[index]] or [1])
+    least, most = (1, math.inf) if target == "ms" else (sizes.min() / 10, sizes.max() * 10)
+    alike = len({name.lower() for name in written}) == 1
+    for index, own in units.items():
+        if not own and not stated and values[index] and not (alike and least <= abs(values[index]) <= most):
+            raise refuse(index, f"has no unit, among values in {' and '.join(written)}; give it one")
+    return target
+
+
 def read_numbers(
     cells: Sequence[Cell] | np.ndarray,
     where: Callable[[int], str],
@@ -124,14 +146,5 @@ def read_numbers(
         if not math.isfinite(value) or abs(value) > 1e100:
             raise refuse(index, "is too large to be a measurement; name it with --missing to leave it out")
         values[index], units[index] = value, found.unit
-    written = [name for name, _ in Counter(units.values()).most_common() if name]
-    target = unit or next(iter(written), "")
-    for index, own in units.items():
-        if own and own.lower() != target.lower():
-            scale = time_scale(own, target)
-            if scale is None:
-                raise refuse(index, f"is not in {target}, as the other values are")
-            values[index] = float(f"{values[index] * scale:.15g}")
-        elif not own and not unit and values[index] and len({name.lower() for name in written}) > 1:
-            raise refuse(index, f"has no unit, among values in {' and '.join(written)}; give it one")
-    return Numbers(values[codes], target)
+    unit = _convert(values, units, unit, refuse)
+    return Numbers(values[codes], unit)

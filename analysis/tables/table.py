@@ -15,7 +15,10 @@ from .cells import Cell, Grid, frame_grid, read_cells
 from .numbers import MISSING_MARKS, Numbers, decimal_marks, read_numbers, reading, time_scale
 
 _UNIT = r"ms|msec|milliseconds?|s|secs?|seconds?|us|µs|μs|usec|ns|minutes|%"
-_UNIT_IN_NAME = re.compile(rf"(?:[(\[] ?(?:in )?({_UNIT}|min|h) ?[)\]]|(?: in |[_ /.-])({_UNIT}))$", re.IGNORECASE)
+_UNIT_IN_NAME = re.compile(
+    rf"(?i:[(\[] ?(?:in )?({_UNIT}|min|h|frames|ticks) ?[)\]]|(?: in |(?<!per)[_ .-])({_UNIT}|pct|frames|ticks)|/(ms))$"
+    r"|(?<=[a-z])(?<![Pp]er)(Ms|Secs?|Seconds)$"
+)
 _UNIT_ALONE = re.compile(rf"[(\[]?({_UNIT}|min)[)\]]?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average|avg|median|sd|stdev|std)[:.]?", re.IGNORECASE)
 _HEADER_WITHIN = 100
@@ -47,6 +50,7 @@ class Table:
     decimal: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)  # from a row of units under the header
     skipped: Mapping[str, int] = field(default_factory=dict)  # rows under the header that are not data, by reason
+    short_lines: Sequence[int] = ()  # those with fewer cells than the header; they are padded with empty ones
 
     @property
     def columns(self) -> list[str]:
@@ -78,7 +82,8 @@ class Table:
     def unit(self, column: str) -> str:
         """The unit that the header gives a column, as in `rtt_ms` or `Time (s)`."""
         found = _UNIT_IN_NAME.search(column)
-        return self.units.get(column) or ((found[1] or found[2]) if found else "")
+        unit = self.units.get(column) or (found[found.lastindex or 0] if found else "")
+        return unit.lower().replace("pct", "%")
 
     def text(self, column: str) -> np.ndarray:
         """Names, such as subjects. Only empty cells and stated marks are missing (""): `NA` may be somebody."""
@@ -139,27 +144,29 @@ def _header_index(grid: Grid, wanted: Iterable[str]) -> int:
     wide = [index for index, row in enumerate(rows) if len(_filled(row)) >= min(width, max(2, 0.6 * width))]
     hits = {index: len(names & {_without_unit(str(cell)) for cell in rows[index]}) for index in wide}
     if any(hits.values()):
-        return max(hits, key=lambda index: (hits[index], not any(map(_is_number, rows[index]))))
+        return max(hits, key=lambda index: (hits[index], len(_filled(rows[index]))))
     header = wide[0] if wide else 0
     numeric = {i for row in rows[len(rows) // 2 :] for i, cell in enumerate(row) if _is_number(cell)}
     for index in wide[1:]:
         row = rows[index]
+        if len(_filled(row)) < width and len(_filled(row)) <= len(_filled(rows[header])):
+            continue  # more of the title
         words = [i < len(row) and not _is_number(row[i]) and str(row[i]).lower() not in MISSING_MARKS for i in numeric]
-        if not numeric or not all(words) or _is_units(row) or len(_filled(row)) < len(_filled(rows[header])):
+        if not numeric or not all(words) or _is_units(row) or len(_filled(row)) <= len(_filled(rows[header])):
             break
         header = index
     return header
 
 
-def _why_not_data(row: Sequence[Cell], header: Sequence[Cell], near_end: bool) -> str | None:
+def _why_not_data(row: Sequence[Cell], header: Sequence[Cell], near_end: bool, firsts: Counter[Cell]) -> str | None:
     if row[0] == header[0] and _filled(row) == _filled(header):
         return "the header again"
     first = row[0] if row[0] != "" else next(iter(_filled(row)), "")
     if not isinstance(first, str):
         return None
-    if first.startswith(("# ", "//")) or (first.startswith("#") and len(_filled(row)) == 1 < len(header)):
+    if first.startswith(("# ", "//", "```")) or (first.startswith("#") and len(_filled(row)) == 1 < len(header)):
         return "a comment"
-    if near_end and _SUMMARY.fullmatch(first):
+    if near_end and _SUMMARY.fullmatch(first) and firsts[first] <= 1:  # a subject called SD has many rows
         return "a row of totals or means"
     if near_end and len(_filled(row)) == 1 < len(header) and " " in first and not _is_number(first):
         return "a note under the table"
@@ -176,10 +183,11 @@ def table_from(
     if not grid.named and start < len(grid.rows) and _is_units(grid.rows[start]):
         units, start = [_UNIT_ALONE.fullmatch(str(cell)) for cell in grid.rows[start]], start + 1
     width = len(header) if grid.delimiter else max(map(len, grid.rows[at:]))
-    rows, lines, skipped = [], [], Counter[str]()
+    rows, lines, short, skipped = [], [], [], Counter[str]()
+    firsts = Counter(row[0] for row in grid.rows)
     for index in range(start, len(grid.rows)):
         row = grid.rows[index]
-        if not grid.named and (reason := _why_not_data(row, header, index >= len(grid.rows) - 8)):
+        if not grid.named and (reason := _why_not_data(row, header, index >= len(grid.rows) - 8, firsts)):
             skipped[reason] += 1
             continue
         if len(row) > width and _filled(row[width:]):
@@ -189,6 +197,8 @@ def table_from(
             )
         rows.append(row if len(row) == width else [*row, *[""] * width][:width])
         lines.append(grid.lines[index])
+        if grid.delimiter and len(row) < width and _filled(header[len(row) :]):
+            short.append(grid.lines[index])
     if not rows:
         raise InputError(f"{grid.source} has a header and no rows")
     names = [" ".join(cell_text(cell).split()) for cell in [*header, *[""] * width][:width]]
@@ -196,7 +206,7 @@ def table_from(
     cells = cells.loc[:, [bool(name) or bool((cells.iloc[:, i] != "").any()) for i, name in enumerate(names)]]
     cells.columns = [name or f"column {i}" for i, name in enumerate(cells.columns, 1)]
     stated = {name: unit[1] for name, unit in zip(names, units, strict=False) if unit}
-    return Table(grid.source, cells, grid.delimiter, tuple(missing), decimal, stated, dict(skipped))
+    return Table(grid.source, cells, grid.delimiter, tuple(missing), decimal, stated, dict(skipped), short)
 
 
 def read_table(

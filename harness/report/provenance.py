@@ -196,7 +196,7 @@ def run_methods(run: Run) -> str:
     sentences = [
         f"The study “{facts['name']}” ran the {facts['workload']} workload"
         + (f", played by {facts['played_by']}," if facts["played_by"] else "")
-        + f" on the {facts['testbed']} testbed, where a router impaired real packets with the {facts['engine']} engine.",
+        + f" on the {facts['testbed']} testbed, whose router impaired real packets with the {facts['engine']} engine.",
         f"The added round trip was {latency} ms"
         + (", as the mean over players" if any(len(set(t.player_rtt_ms)) > 1 for t in run.planned) else "")
         + (f", and the conditions set {wording.joined(run.factors)}." if run.factors else "."),

@@ -117,7 +117,6 @@ def _dataset(runs: Mapping[str, Run], question: Question, by_player: bool, every
     factors = [name for name in shared if not _DELAY.fullmatch(name)] + list(extra)
     factors = [name for name in factors if rows[name].map(_category).nunique() > 1]
     amounts = [name for name in factors if _is_numeric(rows[name]) and (rows[name].nunique() > 2 or name not in shared)]
-    amounts = [name for name in amounts if "rate" not in name.split("_") or rows[name].min() > 0]  # 0 is no limit
     axis = Axis("rtt_ms", f"{label}, as delivered" if question.delivered else label)
     if rows["rtt_ms"].nunique() == 1 and amounts and not question.latency and not question.delivered:
         axis = _factor_axis(amounts[0], rows[amounts[0]])

@@ -28,7 +28,8 @@ class Findings:
     analysis: Analysis
     runs: Mapping[str, Run]
     notices: Sequence[str]
-    sensitivity: Sequence[str | Listing] = ()
+    sensitivity: Sequence[str | Listing]
+    sources: Sequence[Path]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def find(sources: Sequence[TableSource], question: Question, runs: Mapping[str, 
         notices += [f"{name}: {notice}" if len(runs) > 1 else notice for notice in provenance.trial_notices(run)]
     names = [run.facts["name"] for run in runs.values()] or source_names(sources, question)
     notices = list(dict.fromkeys([*notices, *sentences, *analysis.cautions]))
-    return Findings(", ".join(dict.fromkeys(names)), analysis, runs, notices, [*sentences, *tables])
+    paths = [Path(source) for source in sources if isinstance(source, str | Path)]
+    return Findings(", ".join(dict.fromkeys(names)), analysis, runs, notices, [*sentences, *tables], paths)
 
 
 def _stories(run: Run) -> list[Section]:
@@ -113,6 +115,11 @@ def write_findings(found: Findings, out: Path, *, export: bool) -> Report:
     path = out if out.suffix.lower() in (".html", ".htm") and not out.is_dir() else out / REPORT_NAME
     if path.parent.exists() and not path.parent.is_dir():
         raise InputError(f"{path.parent} is a file; --out takes a folder, or a name that ends in .html")
+    for source in found.sources:
+        if source.resolve() == path.resolve() or (
+            export and source.resolve().parent == path.parent.resolve() / "tables"
+        ):
+            raise InputError(f"writing to {out} would replace {source}, or tables beside it; choose another --out")
     sections = _sections(found)
     described = dict.fromkeys(run.facts["study"].get("description") for run in found.runs.values())
     write_page(path, found.title, sections, subtitle=" ".join(filter(None, described)))

@@ -1,0 +1,39 @@
+import csv
+import io
+import os
+
+import pandas as pd
+import pytest
+from laglab.analysis.tables import csv_text, latex_text, read_table, write_atomically, write_csv
+from laglab.emulator.errors import RunError
+
+
+def test_text_that_a_spreadsheet_would_run_is_guarded_and_numbers_are_not():
+    table = pd.DataFrame(
+        {"=name": ["=1+1", " @x", "-2+3", "\tx", "a\r=b", "\x1b[2J"], "value": [-1.5, None, 2, 3, 4, 5]}
+    )
+    rows = list(csv.reader(io.StringIO(csv_text(table))))
+    assert [row[0] for row in rows] == ["'=name", "'=1+1", "' @x", "'-2+3", "'\tx", "a\n=b", r"\x1b[2J"]
+    assert [row[1] for row in rows[1:3]] == ["-1.5", ""]
+
+
+def test_a_guarded_name_reads_back_as_it_was(tmp_path):
+    write_csv(pd.DataFrame({"who": ["=me", "-you"], "n": [1, 2]}), tmp_path / "t.csv")
+    assert list(read_table(tmp_path / "t.csv").text("who")) == ["=me", "-you"]
+
+
+def test_latex_commands_in_a_name_stay_text():
+    text = latex_text(pd.DataFrame({"a_b": [r"[\input{x} & 5%"], "n": [-1.5]}))
+    assert r"a\_b & n \\" in text
+    assert r"{[}\textbackslash{}input\{x\} \& 5\% & $-$1.5 \\" in text
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    write_atomically(tmp_path / "f", "old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(RunError, match="No space"):
+        write_atomically(tmp_path / "f", "new")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("f", "old")]
