@@ -1,0 +1,101 @@
+"""32 lanes of the strategy game against one, through `laglab run`, on two cores. It takes about five minutes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from laglab.harness import analyze
+from laglab.harness.results import Run, open_run
+
+LANES = 32
+STUDY = """
+name = "lanes"
+seed = 5
+workload = {{ kind = "explore", waypoints = 5, bot = "expert" }}
+vary = {{ rtt = ["0ms", "100ms", "200ms", "300ms"] }}
+design = {{ repeats = {repeats} }}
+"""
+
+
+@dataclass(frozen=True)
+class Measured:
+    run: Run
+    trials_s: float  # from the first trial's start to the last one's end
+    whole_s: float  # with starting up and writing the report
+    peak_mb: float
+
+    @property
+    def trials_per_hour(self) -> float:
+        return self.run.trials["faithful"].sum() * 3600 / self.trials_s
+
+
+def tree_mb(root: int) -> float:
+    """The proportional set size of a process and all below it, which counts shared pages once."""
+    total_kb, waiting = 0, [root]
+    while waiting:
+        process = Path("/proc", str(waiting.pop()))
+        try:
+            lines = (process / "smaps_rollup").read_text().splitlines()
+            total_kb += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+            waiting += [int(pid) for file in process.glob("task/*/children") for pid in file.read_text().split()]
+        except OSError:  # it has just ended
+            continue
+    return total_kb / 1024
+
+
+def measure(folder: Path, lanes: int, repeats: int) -> Measured:
+    study, out = folder / f"{lanes}.toml", folder / f"run-{lanes}"
+    study.write_text(STUDY.format(repeats=repeats))
+    command = [sys.executable, "-m", "laglab", "run", study, "--out", out, "--lanes", str(lanes)]
+    start_s, peak_mb = time.time(), 0.0
+    with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        while process.returncode is None:
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                peak_mb = max(peak_mb, tree_mb(process.pid))
+    if not (out / "report.html").exists():
+        sys.exit((folder / "log").read_text())
+    whole_s, run = time.time() - start_s, open_run(out)
+    # The store keeps starts to the second. A host's empty log keeps the moment when its game was launched.
+    starts_s = [(out / attempt.folder / "host.log").stat().st_mtime for attempt in run.attempts]
+    ends_s = [start + attempt.duration_s for start, attempt in zip(starts_s, run.attempts, strict=True)]
+    return Measured(run, max(ends_s) - min(starts_s), whole_s, peak_mb)
+
+
+def main() -> int:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    with tempfile.TemporaryDirectory() as folder:
+        one, many = measure(Path(folder), 1, repeats=3), measure(Path(folder), LANES, repeats=80)
+        slow, fast = (analyze(each.run.folder)["time_s"].line for each in (one, many))
+    print(f"{len(os.sched_getaffinity(0))} cores, engine {many.run.facts['engine']}")
+    for name, each, line in (("1 lane", one, slow), (f"{LANES} lanes", many, fast)):
+        print(
+            f"{name}: {len(each.run.trials)} trials in {each.trials_s:.0f} s ({each.whole_s:.0f} s with the report), "
+            f"{each.trials_per_hour:.0f} faithful an hour, {each.peak_mb:.0f} MB at most; "
+            f"{line.value:.3f} s for each 100 ms (95% CI {line.low:.3f} to {line.high:.3f})"
+        )
+    attempts = many.run.all_attempts
+    ratio = many.trials_per_hour / one.trials_per_hour
+    faithful = attempts[attempts["attempt"] == 1]["faithful"].mean()
+    # All that is not play: namespaces, processes, the handshake and goodbye at the link's delay, draining, the audit.
+    overhead_s, crowded_s = ((each.run.trials["duration_s"] - each.run.trials["time_s"]).mean() for each in (one, many))
+    checks = [
+        (f"trials an hour: {ratio:.1f} times one lane's", "at least 20", ratio >= 20),
+        (f"faithful at the first attempt: {faithful:.1%}", "at least 99%", faithful >= 0.99),
+        (f"slope: {fast.value:.3f}", "within one lane's interval", slow.low <= fast.value <= slow.high),
+        (f"memory: {many.peak_mb / LANES:.0f} MB a lane", "under 150", many.peak_mb / LANES < 150),
+        (f"overhead with one lane: {overhead_s:.2f} s a trial", "under 1", overhead_s < 1),
+        (f"overhead with {LANES} lanes: {crowded_s:.2f} s a trial", "under 1", crowded_s < 1),
+    ]
+    for figure, target, met in checks:
+        print(f"{figure} (target: {target}) {'met' if met else 'MISSED'}")
+    return int(not all(met for *_, met in checks))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
