@@ -45,3 +45,12 @@ def test_every_story_renders(story):
 
 def test_a_story_of_another_kind_gives_no_figure():
     assert story_figures([(0, {}), (0, {"kind": ["chess"]})]) == []
+
+
+def test_builders_are_shown_under_their_own_latency_and_not_the_matchs_mean():
+    story = {"kind": "build", "timelines": [[["farm", "worker 1", 1, end_s]] for end_s in (32, 31, 33)]}
+    ((_, figure),) = story_figures([(400, story, "mixed", [300, 0, 900])])
+    assert [axes.get_title("left") for axes in figure.axes] == [
+        "Round trip 0 ms: done after 31.0 s\n(player 2 in mixed)",
+        "Round trip 900 ms: done after 33.0 s\n(player 3 in mixed)",
+    ]
