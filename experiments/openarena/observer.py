@@ -60,7 +60,7 @@ def observe(duration_s: float) -> dict[str, Any]:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as server:
         server.connect(("127.0.0.1", PORT))
         server.settimeout(1)
-        # The game does not say when it is starved. A server that answers late, or a busy machine, shows on this clock.
+        # The server does not say when it is starved. A late answer, or a busy machine, shows on this clock.
         clock = TickClock(TICK_S, time.monotonic())
         for tick in range(round(duration_s / TICK_S)):
             while not clock.due(now_s := time.monotonic()):

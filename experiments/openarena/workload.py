@@ -16,6 +16,8 @@ from .observer import JOIN_WITHIN_S, PLAYER, PORT, SERVER_HOME, SETTLE_S
 CLIENT_HOME = "client-home"
 OPPONENTS = ("Sarge", "Grism", "Major", "Kyonshi", "Merman", "Sergei", "Penguin")
 MOVES = 12
+MARK = "laglab-moved"
+LEAST_FRAME_SHARE = 0.8
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,60}$")]  # nothing that the game's console would run
 Cvars = dict[Word, int | float | Word]
@@ -43,16 +45,25 @@ def _set(cvars: Mapping[str, object]) -> list[str]:
 
 
 def play_script(seed: int, frame_rate: int) -> list[str]:
-    """A loop of running, turning and firing. The trigger is pulsed, since the game ignores one held from the start."""
+    """A loop of running, turning and firing. The trigger is pulsed, since the game ignores one held from the start.
+
+    Each move lasts a second's worth of frames, and then leaves a mark in the client's log.
+    """
     chance, lines = random.Random(seed), []
+    waits = 2 * frame_rate  # the game runs its script twice a frame
     for move in range(MOVES):
-        side = chance.choice(("left", "right"))
-        press, turn, run = (
-            max(1, round(s * frame_rate)) for s in (0.1, chance.uniform(0.1, 0.8), chance.uniform(0.3, 1))
-        )
-        steps = f"+attack; wait {press}; -attack; +{side}; wait {turn}; -{side}; wait {run}"
-        lines.append(f'set move{move} "{steps}; vstr move{(move + 1) % MOVES}"')
+        side, press, turn = chance.choice(("left", "right")), waits // 10, round(waits * chance.uniform(0.1, 0.6))
+        steps = f"+attack; wait {press}; -attack; +{side}; wait {turn}; -{side}; wait {waits - press - turn}"
+        lines.append(f'set move{move} "{steps}; echo {MARK}; vstr move{(move + 1) % MOVES}"')
     return [*lines, "+forward", "vstr move0"]
+
+
+def frame_faults(client_log: str, played_s: float) -> list[str]:
+    """Whether the client was starved of frames. Two seconds are allowed for its first snapshot and its last move."""
+    moves = client_log.count(MARK)
+    if moves >= LEAST_FRAME_SHARE * (played_s - 2):
+        return []
+    return [f"the OpenArena client ran only about {moves / played_s:.0%} of its frames"]
 
 
 class OpenArena(Workload):
@@ -110,10 +121,11 @@ class OpenArena(Workload):
         if observer.wait(SETTLE_S) is None and "Can't find map" in server.errors():
             raise TrialFailed(f"OpenArena has no map {self.map!r}")
         wait_finished([observer], JOIN_WITHIN_S + self.duration + START_WITHIN_S, watching=[server, client])
+        faults = frame_faults(client.errors(), SETTLE_S + self.duration)
         server.stop()
         client.stop()
         report = last_json(observer)
-        return Result(report["outcomes"], faults=report["faults"])
+        return Result(report["outcomes"], faults=report["faults"] + faults)
 
     def outcomes(self) -> Mapping[str, Outcome]:
         return {

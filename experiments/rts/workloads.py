@@ -107,17 +107,17 @@ class Battle(Strategy):
 
     def outcomes(self) -> Mapping[str, Outcome]:
         each = {
-            "won": Outcome("won", kind="binary"),
+            "won": Outcome("win", kind="binary"),
             "score": Outcome("score", "points"),
-            "units_killed": Outcome("units killed", kind="count"),
-            "heroes_killed": Outcome("heroes killed", kind="count"),
+            "units_killed": Outcome("count of units killed", kind="count"),
+            "heroes_killed": Outcome("count of heroes killed", kind="count"),
         }
         if self.army == 1:
-            each["units_raised"] = Outcome("units resurrected", kind="count")
+            each["units_raised"] = Outcome("count of units resurrected", kind="count")
         return {
             "score_difference": Outcome("Client's score minus the host's", "points"),
-            **{name: replace(outcome, label=f"Client: {outcome.label}") for name, outcome in each.items()},
-            **{f"host_{name}": replace(outcome, label=f"Host: {outcome.label}") for name, outcome in each.items()},
+            **{name: replace(outcome, label=f"Client's {outcome.label}") for name, outcome in each.items()},
+            **{f"host_{name}": replace(outcome, label=f"Host's {outcome.label}") for name, outcome in each.items()},
             "length_s": Outcome("Length of the battle", "s", limit=battle.LIMIT_MS / 1000),
         }
 

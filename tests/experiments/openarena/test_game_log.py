@@ -1,6 +1,6 @@
 import pytest
 from laglab.experiments.openarena.game_log import Kills, count_kills, slot_in_play
-from laglab.experiments.openarena.workload import OpenArena
+from laglab.experiments.openarena.workload import MARK, OpenArena, frame_faults
 from pydantic import ValidationError
 
 JOINING = r"""  0:00 ClientUserinfoChanged: 0 n\Sarge\t\0\model\sarge
@@ -44,3 +44,8 @@ def test_a_missing_program_is_named_with_its_package(monkeypatch, tmp_path):
     monkeypatch.setattr("shutil.which", lambda name, path: None if name == "openarena" else name)
     (problem,) = OpenArena(kind="openarena").problems(tmp_path)
     assert problem.endswith("apt-get install openarena")
+
+
+def test_a_client_that_ran_half_its_frames_is_a_fault():
+    assert frame_faults(f"{MARK}\n" * 58, 60) == []
+    assert frame_faults(f"{MARK}\n" * 30, 60) == ["the OpenArena client ran only about 50% of its frames"]
