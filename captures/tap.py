@@ -48,6 +48,7 @@ def _write_block(ring: mmap.mmap, start: int, file: BinaryIO) -> int:
         parts += block[offset + 4 : offset + 20], block[offset + data : offset + data + kept]
         offset += step
     file.write(b"".join(parts))
+    file.flush()  # the console reads the file as it grows
     return count
 
 

@@ -113,8 +113,8 @@ def variants(vary: Mapping[str, Any], conditions: Sequence[Mapping[str, Any]]) -
     if (count := max(1, len(sets)) * math.prod(map(len, factors.values()))) > MAX_CONDITIONS:
         message = f"{count:,} conditions are more than the limit of {MAX_CONDITIONS:,}"
         return [], [*problems, Problem(("vary",), "too-large", message)]
-    combinations = itertools.product(sets or [Variant([])], *factors.values())
-    return [Variant([*first.overrides, *rest], first.name) for first, *rest in combinations], problems
+    crossed = itertools.product(sets or [Variant([])], itertools.product(*factors.values()))
+    return [Variant([*first.overrides, *rest], first.name) for first, rest in crossed], problems
 
 
 def factor(setting: Setting, tables: Mapping[str, Any], written: Any) -> tuple[str, Any]:

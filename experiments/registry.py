@@ -10,6 +10,7 @@ ENTRY_POINT_GROUP = "laglab.workloads"
 WORKLOADS = {
     "command": "laglab.experiments.command:Command",
     "replay": "laglab.experiments.replay.workload:Replay",
+    "manual": "laglab.experiments.manual:Manual",
     "explore": "laglab.experiments.rts.workloads:Explore",
     "build": "laglab.experiments.rts.workloads:Build",
     "battle": "laglab.experiments.rts.workloads:Battle",

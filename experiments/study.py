@@ -18,8 +18,10 @@ from ..emulator.validation import nearest, validate
 from .background import Background
 from .factors import PLAYER, Setting, Variant, dig, dotted, factor, setting_of, variants
 from .registry import workload_class, workload_kinds
+from .session import SessionSettings
 from .shipped import locate_study
 from .tables import StudyHead
+from .williams import Layout
 from .workload import Workload
 
 MAX_TRIALS = 100_000
@@ -74,10 +76,45 @@ class Study:
     def factors(self) -> list[str]:
         return list(self.conditions[0].factors)
 
+    @property
+    def session(self) -> SessionSettings | None:
+        """How people take part, if they do."""
+        return _session(self.settings, self.conditions)
+
+    def layout(self) -> Layout:
+        """What each party of people plays."""
+        rtts_ms = [condition.rtt_ms for condition in self.conditions]
+        session = self.session or SessionSettings()
+        return session.layout(rtts_ms, self.settings.design.repeats, len(self.conditions[0].links))
+
     def resolved(self) -> dict[str, Any]:
         """The study as JSON, with defaults filled in and quantities in one unit."""
         tables = self.settings.model_dump(mode="json", include={"testbed", "design", "audit"})
+        if self.session:  # how many people are planned, and blinding, may change between sittings
+            tables["session"] = self.session.model_dump(mode="json", exclude={"participants", "blind"})
         return {"name": self.name, **tables, "conditions": [condition.resolved() for condition in self.conditions]}
+
+
+def _session(head: StudyHead, conditions: Sequence[Condition]) -> SessionSettings | None:
+    return head.session or (SessionSettings() if conditions[0].workload.played_by() == "people" else None)
+
+
+def _session_problems(head: StudyHead, conditions: Sequence[Condition]) -> list[Problem]:
+    if not (session := _session(head, conditions)):
+        return []
+    idle = {
+        "retries": head.design.retries and "a person's trial is never retried automatically",
+        "every": "the operator starts each trial",
+        "subject": "the subject is the participant",
+    }
+    return [
+        *(problem.under("session") for problem in session.conflicts([each.workload for each in conditions])),
+        *(
+            Problem(("design", key), "conflict", f"in a study with people, {why}; leave this out")
+            for key, why in idle.items()
+            if why and key in head.design.model_fields_set
+        ),
+    ]
 
 
 def _workload(table: Mapping[str, Any]) -> tuple[Workload | None, list[Problem]]:
@@ -195,6 +232,8 @@ def examine_study(file: TomlFile, engine: str | None = None) -> tuple[Study | No
         reader.problems.append(Problem(("design", "repeats"), "too-large", message))
     if pairs:
         reader.problems += _repeated(pairs)
+        if len(pairs) == len(written):
+            reader.problems += _session_problems(head, [condition for _, condition in pairs])
         _link_warnings(reader, file, pairs, head)
     findings = file.findings(reader.problems)
     if any(finding.severity == "error" for finding in findings):

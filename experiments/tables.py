@@ -8,6 +8,7 @@ from ..emulator.settings import Delay
 from ..emulator.tomlfile import FileKeys
 from ..emulator.units import NS_PER_MS
 from ..emulator.validation import Table
+from .session import SessionSettings
 from .testbed import TestbedSettings
 from .workload import Seconds
 
@@ -34,6 +35,7 @@ class StudyHead(FileKeys):
     testbed: TestbedSettings = Field(default_factory=TestbedSettings)
     design: Design = Field(default_factory=Design)
     audit: AuditSettings = Field(default_factory=AuditSettings)
+    session: SessionSettings | None = Field(default=None, description="For a study with people.")
     # These are validated once for each condition, with its overrides in place.
     workload: dict[str, Any]
     link: dict[str, Any] = Field(default={})

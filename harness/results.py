@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 
 from ..experiments.workload import Outcome
-from .store import Attempt, PlannedTrial, read_store
+from .people import WHOLE_TRIAL, People
+from .store import Attempt, PlannedTrial, Store, read_store
 
 _LEADING = ["trial", "status", "rtt_ms", "delivered_rtt_ms", "faithful", "block", "condition"]
 _PER_DIRECTION = {
@@ -23,7 +24,7 @@ _TRAILING = [*_MEASURED, "recorder_drops", "attempt", "seed", "lane", "started",
 RESERVED_COLUMNS = frozenset([*_LEADING, *_TRAILING, "player"])
 
 
-def _delivered(audit: Sequence[Mapping[str, Any]], base_rtt_ms: float) -> dict[str, float]:
+def delivered(audit: Sequence[Mapping[str, Any]], base_rtt_ms: float) -> dict[str, float]:
     """What the audited queues delivered: the mean over rules, for each direction that carried packets."""
     row: dict[str, float] = {}
     for direction in ("up", "down"):
@@ -51,6 +52,15 @@ class Run:
     facts: Mapping[str, Any]
     planned: Sequence[PlannedTrial]
     attempts: Sequence[Attempt]
+    people: People | None = None
+
+    @cached_property
+    def _plans(self) -> dict[int, PlannedTrial]:
+        return {trial.trial: trial for trial in self.planned}
+
+    def plan_of(self, trial: int) -> PlannedTrial:
+        """By its number. A participant's withdrawal leaves gaps in the numbers."""
+        return self._plans[trial]
 
     @property
     def factors(self) -> list[str]:
@@ -61,11 +71,16 @@ class Run:
     def outcomes(self) -> dict[str, Outcome | None]:
         """Each outcome's name, the main one first, with the workload's description where it gave one."""
         seen = dict.fromkeys(name for attempt in self.attempts for name in attempt.outcomes)
+        if self.people:  # a question that nobody has answered has its column too
+            return self._described(seen | self.people.outcome_columns(WHOLE_TRIAL))
         return self._described(seen or self.facts["outcomes"])
 
     @cached_property
     def player_outcomes(self) -> dict[str, Outcome | None]:
-        return self._described(dict.fromkeys(name for a in self.attempts for player in a.players for name in player))
+        seen = dict.fromkeys(name for a in self.attempts for player in a.players for name in player)
+        return self._described(
+            seen | (self.people.outcome_columns(1) if self.people and self.people.players > 1 else {})
+        )
 
     def _described(self, names: Mapping[str, Any]) -> dict[str, Outcome | None]:
         known = {name: Outcome(**fields) for name, fields in self.facts["outcomes"].items() if name in names}
@@ -78,19 +93,22 @@ class Run:
     def _row(self, trial: PlannedTrial, attempt: Attempt | None, player: int | None = None) -> dict[str, Any]:
         row = {name: getattr(trial, name) for name in ("trial", "block", "condition", "seed", "rtt_ms")}
         row |= {**trial.factors, "status": "pending", "faithful": False}
+        if self.people:
+            row |= self.people.row(trial, attempt, player or WHOLE_TRIAL)
         if attempt is None:
             return row
         names = ("status", "faithful", "attempt", "lane", "started", "folder", "reason")
         row |= {name: getattr(attempt, name) for name in names} | {"attempt_s": round(attempt.duration_s, 3)}
         base_rtt_ms = self.facts.get("base_rtt_ms") or 0  # stored only where the study's rtt includes it
         if player is None:
-            return {**row, **_delivered(attempt.audit, base_rtt_ms), **attempt.outcomes}
+            return {**row, **delivered(attempt.audit, base_rtt_ms), **attempt.outcomes}
         own = [queue for queue in attempt.audit if queue["rule"] == f"player{player}"]
         row |= {"player": player, "rtt_ms": trial.player_rtt_ms[player - 1]}
-        return {**row, **_delivered(own, base_rtt_ms), **attempt.players[player - 1]}
+        return {**row, **delivered(own, base_rtt_ms), **attempt.players[player - 1]}
 
     def _table(self, rows: list[dict[str, Any]], middle: Sequence[str]) -> pd.DataFrame:
-        table = pd.DataFrame(rows, columns=[*_LEADING, *self.factors, *middle, *_TRAILING])
+        about = self.people.columns(1 if "player" in middle else WHOLE_TRIAL) if self.people else []
+        table = pd.DataFrame(rows, columns=[*_LEADING, *self.factors, *about, *middle, *_TRAILING])
         return table.astype({"attempt": "Int64", "lane": "Int64", "recorder_drops": "Int64", "faithful": bool})
 
     @cached_property
@@ -101,15 +119,16 @@ class Run:
     @cached_property
     def all_attempts(self) -> pd.DataFrame:
         """One row an attempt, those that were retried included."""
-        return self._table([self._row(self.planned[a.trial - 1], a) for a in self.attempts], list(self.outcomes))
+        return self._table([self._row(self.plan_of(a.trial), a) for a in self.attempts], list(self.outcomes))
 
     @cached_property
     def players(self) -> pd.DataFrame:
         """One row a player of a trial's last attempt, with that player's own latency. This is players.csv."""
         rows = [
-            self._row(self.planned[attempt.trial - 1], attempt, player)
+            self._row(self.plan_of(attempt.trial), attempt, player)
             for attempt in self.last_attempts.values()
             for player in range(1, len(attempt.players) + 1)
+            if not self.people or self.people.casts[attempt.trial].people[player - 1]
         ]
         return self._table(rows, ["player", *self.player_outcomes])
 
@@ -119,7 +138,14 @@ class Run:
         return pd.DataFrame([{"trial": a.trial, "attempt": a.attempt, **q} for a in self.attempts for q in a.audit])
 
 
+def read_run(folder: Path, store: Store) -> Run:
+    people, attempts = People.read(store), store.attempts()
+    return Run(
+        folder, store.facts(), store.trials(), [*map(people.completed, attempts)] if people else attempts, people
+    )
+
+
 def open_run(folder: Path | str) -> Run:
     """Read a run folder, finished or not."""
     with read_store(Path(folder)) as store:
-        return Run(Path(folder), store.facts(), store.trials(), store.attempts())
+        return read_run(Path(folder), store)

@@ -27,7 +27,25 @@ _TABLES = [
         duration_s REAL NOT NULL, lane INTEGER NOT NULL, outcomes TEXT NOT NULL, players TEXT NOT NULL,
         audit TEXT NOT NULL, story TEXT NOT NULL, PRIMARY KEY (trial, attempt))""",
 ]
+_PEOPLE_TABLES = [  # only in a run with people
+    """CREATE TABLE participants (
+        participant TEXT PRIMARY KEY, number INTEGER NOT NULL, party INTEGER NOT NULL, sequence INTEGER NOT NULL,
+        enrolled TEXT NOT NULL, intake TEXT NOT NULL)""",
+    """CREATE TABLE casts (
+        trial INTEGER PRIMARY KEY REFERENCES trials, party INTEGER NOT NULL, position INTEGER NOT NULL,
+        people TEXT NOT NULL)""",
+    """CREATE TABLE begun (
+        trial INTEGER PRIMARY KEY REFERENCES trials, attempt INTEGER NOT NULL, lane INTEGER NOT NULL,
+        started TEXT NOT NULL)""",
+    """CREATE TABLE entries (
+        trial INTEGER NOT NULL REFERENCES trials, attempt INTEGER NOT NULL, player INTEGER NOT NULL,
+        form TEXT NOT NULL, fields TEXT NOT NULL, saved TEXT NOT NULL, PRIMARY KEY (trial, attempt, player, form))""",
+    """CREATE TABLE voids (
+        trial INTEGER NOT NULL REFERENCES trials, attempt INTEGER NOT NULL, reason TEXT NOT NULL,
+        PRIMARY KEY (trial, attempt))""",
+]
 _JSON_COLUMNS = {"value", "player_rtt_ms", "factors", "outcomes", "players", "audit", "story"}
+_JSON_COLUMNS |= {"intake", "people", "fields"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +63,7 @@ class PlannedTrial:
 class Attempt:
     trial: int
     attempt: int  # from 1
-    status: Literal["ok", "failed"]
+    status: Literal["ok", "failed", "void"]  # void is never stored here: see `People.completed`
     faithful: bool
     reason: str  # why it failed or is unfaithful
     folder: str  # relative to the run folder
@@ -76,7 +94,7 @@ class Store:
         self._db.execute(f"{verb} INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", values)
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         try:
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
@@ -84,16 +102,23 @@ class Store:
         except sqlite3.OperationalError as error:
             raise RunError(f"cannot write {STORE_NAME}: {error}; finished trials are safe, so use --resume") from error
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Reads that agree with one another, though a run goes on writing."""
+        with self._db:
+            self._db.execute("BEGIN")
+            yield
+
     @property
     def is_blank(self) -> bool:
         return not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
 
     def begin(self, facts: Mapping[str, Any], trials: Sequence[PlannedTrial]) -> None:
         """Write the tables, the facts of the run and its plan, all or nothing."""
-        with self._transaction():
+        with self.transaction():
             self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            for statement in _TABLES:
+            for statement in _TABLES + _PEOPLE_TABLES * ("session" in facts.get("study", {})):
                 self._db.execute(statement)
             for key, value in facts.items():
                 self._insert("run", {"key": key, "value": value})
@@ -101,12 +126,32 @@ class Store:
                 self._insert("trials", asdict(trial))
 
     def set_fact(self, key: str, value: Any) -> None:
-        with self._transaction():
+        with self.transaction():
             self._insert("run", {"key": key, "value": value}, "REPLACE")
 
     def add(self, attempt: Attempt) -> None:
-        with self._transaction():
+        with self.transaction():
             self._insert("attempts", asdict(attempt))
+
+    def put(self, table: str, row: Mapping[str, Any]) -> None:
+        """Insert or replace a row, inside a `transaction`."""
+        self._insert(table, row, "REPLACE")
+
+    def delete(self, table: str, **where: object) -> None:
+        """Inside a `transaction`."""
+        self._db.execute(f"DELETE FROM {table} WHERE {' AND '.join(f'{n} = ?' for n in where)}", [*where.values()])
+
+    def compact(self) -> None:
+        """Write the file afresh from its live rows, so that it keeps nothing of deleted ones."""
+        try:
+            self._db.execute("VACUUM")
+        except sqlite3.OperationalError as error:
+            raise RunError(
+                f"the rows are deleted and zeroed, but {STORE_NAME} could not be rebuilt: {error}"
+            ) from error
+
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        return self._rows(f"SELECT * FROM {table} ORDER BY 1, 2, 3")
 
     def facts(self) -> dict[str, Any]:
         return {row["key"]: row["value"] for row in self._rows("SELECT * FROM run")}
@@ -132,7 +177,10 @@ class Store:
 @contextmanager
 def _connect(path: Path, mode: str) -> Iterator[Store]:
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True, isolation_level=None)) as db:
+        address = f"{path.resolve().as_uri()}?mode={mode}"
+        # The console writes from several threads, one at a time.
+        with closing(sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)) as db:
+            db.execute("PRAGMA secure_delete = ON")
             yield Store(db)
     except sqlite3.DatabaseError as error:
         raise InputError(f"{path} cannot be read as a result store: {error}") from error
@@ -146,7 +194,8 @@ def read_store(folder: Path) -> Iterator[Store]:
     # Not "ro": SQLite must be free to roll back what a killed run left, and falls back to reading by itself.
     with _connect(path, "rw") as store:
         store.check_format(path)
-        yield store
+        with store.snapshot():
+            yield store
 
 
 def check_run_folder(folder: Path, *, resume: bool) -> None:
@@ -159,7 +208,7 @@ def check_run_folder(folder: Path, *, resume: bool) -> None:
 
 
 @contextmanager
-def write_store(folder: Path, *, resume: bool) -> Iterator[Store]:
+def write_store(folder: Path, *, resume: bool, busy: str = "choose another --out") -> Iterator[Store]:
     """Own a run folder. Its store is blank, unless `resume` finds a run that has begun."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -170,7 +219,7 @@ def write_store(folder: Path, *, resume: bool) -> Iterator[Store]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"another run is writing to {folder}; choose another --out") from None
+            raise InputError(f"another run is writing to {folder}; {busy}") from None
         check_run_folder(folder, resume=resume)
         path = folder / STORE_NAME
         with _connect(path, "rwc") as store:

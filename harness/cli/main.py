@@ -9,12 +9,13 @@ from laglab import __version__
 
 from ...captures.errors import CaptureError, RecordingError
 from ...emulator.errors import InputError, RunError
-from . import analyze, capture, check, link, run, servers, study
+from . import analyze, capture, check, console, link, run, servers, study
 from .output import note, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(run.app)
 app.add_typer(study.app)
+app.add_typer(console.app)
 app.add_typer(check.app)
 app.add_typer(analyze.app)
 app.add_typer(link.app, name="link")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ...emulator.errors import InputError
 from .output import JsonFlag, note, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
@@ -46,17 +47,51 @@ def init(
     say_json({"path": path}) if as_json else say(f"Wrote {path}. Next: laglab plan {path}")
 
 
+def _plan_people(study: "Study", participants: int | None, as_json: bool) -> None:
+    from ..console.preview import preview
+
+    seen = preview(study, participants)
+    for imbalance in seen["imbalances"]:
+        warn(imbalance)
+    if as_json:
+        return say_json(seen)
+    say_table(["condition", "label"], enumerate((condition.label for condition in study.conditions), 1))
+    blocks: dict[str, dict[int, list[str]]] = {}
+    for trial in seen["trials"]:
+        people = "+".join(sorted(trial["players"]))
+        block = blocks.setdefault(people, {}).setdefault(trial["block"], [])
+        if not block and trial["block"] and len(trial["players"]) > 1:
+            block.append(f"({', '.join(trial['players'])})")
+        block.append(str(trial["condition"]))
+    say()
+    header = ["participants", *(f"block {n}" if n else "practice" for n in next(iter(blocks.values()), []))]
+    say_table(header, [[people, *map(" ".join, own.values())] for people, own in blocks.items()])
+    length = f", about {span(seen['play_s'])} of play" if seen["play_s"] else ""
+    verdict = "" if seen["imbalances"] else " The order is balanced."
+    say(f"\nParticipants: {seen['participants']}. Trials each: {seen['trials_each']}{length}.{verdict}")
+
+
 @app.command()
-def plan(name: StudyName, lanes: Lanes = None, as_json: JsonFlag = False) -> None:
+def plan(
+    name: StudyName,
+    lanes: Lanes = None,
+    participants: Annotated[int | None, typer.Option(min=1, help="With people: how many, if not as planned.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Show a study's trials in order, and how long they will take."""
     from dataclasses import asdict
 
     from ..plan import plan_study
 
-    planned = plan_study(study := load(name), lanes=lanes)
-    labels = [study.conditions[trial.condition - 1].label for trial in planned.trials]
+    study = load(name)
+    if participants and not study.session:
+        raise InputError(f"--participants is for a study with people, and {study.path} has no [session] table")
     if study.settings.seed is None:
         warn("the study has no seed, so a run will draw another order")
+    if study.session:
+        return _plan_people(study, participants, as_json)
+    planned = plan_study(study, lanes=lanes)
+    labels = [study.conditions[trial.condition - 1].label for trial in planned.trials]
     if as_json:
         trials = [{**asdict(trial), "label": label} for trial, label in zip(planned.trials, labels, strict=True)]
         head = {"name": study.name, "seed": planned.seed, "lanes": planned.lanes, "duration_s": planned.duration_s}

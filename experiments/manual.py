@@ -1,0 +1,61 @@
+"""The `manual` workload: any game, played by people, for as long as the operator says."""
+
+import time
+from pathlib import Path
+from threading import Event
+from typing import Literal
+
+from pydantic import Field
+
+from .command import filled, start_server, unrunnable
+from .workload import Result, Seconds, Stage, TrialFailed, Workload, wait_finished
+
+_POLL_S = 0.1
+_LISTEN_WITHIN_S = 60
+
+
+class Manual(Workload):
+    """The link holds from the operator's start to their stop. The game is started by hand, or by these commands."""
+
+    kind: Literal["manual"] = "manual"  # pyright: ignore[reportIncompatibleVariableOverride]
+    players: int = Field(default=1, ge=1, le=16, description="People who play together, each behind their own link.")
+    duration: Seconds | None = Field(default=None, description="End each trial after this long.")
+    timeout: Seconds = Field(default=7200.0, description="Without a duration: fail a trial that nobody has stopped.")
+    server: list[str] | None = Field(default=None, min_length=1, description="Started with each trial.")
+    port: int | None = Field(default=None, ge=1, le=65535, description="Wait until the server listens here.")
+    client: list[str] | None = Field(default=None, min_length=1, description="Started for each player.")
+
+    def client_count(self) -> int:
+        return self.players
+
+    def played_by(self) -> str:
+        return "people"
+
+    def expected_s(self, rtt_s: float) -> float | None:
+        return self.duration
+
+    def problems(self, study_folder: Path) -> list[str]:
+        return unrunnable(self.server, self.client, self.port, study_folder)
+
+    def run(self, stage: Stage) -> Result:
+        return self.run_until(stage, Event())
+
+    def run_until(self, stage: Stage, stop: Event) -> Result:
+        """It also ends after `duration`, and once every player has quit a game that `client` started."""
+        servers = start_server(stage, self.server, self.port, _LISTEN_WITHIN_S)
+        games = [
+            host.start(filled(self.client, stage, host), name=f"player{number}", cwd=stage.study_folder)
+            for number, host in enumerate(stage.clients, 1)
+            if self.client
+        ]
+        deadline = time.monotonic() + (self.duration or self.timeout)
+        while not stop.wait(min(_POLL_S, max(0, deadline - time.monotonic()))):
+            ended = [process for process in [*servers, *games] if process.wait(0) is not None]
+            wait_finished(ended, 1)  # fails the trial if one of them crashed
+            if games and all(game in ended for game in games):
+                break
+            if time.monotonic() >= deadline:
+                if self.duration:
+                    break
+                raise TrialFailed(f"nobody stopped the trial within its timeout of {self.timeout:g} s")
+        return Result({})

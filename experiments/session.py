@@ -1,0 +1,151 @@
+"""The `[session]` table of a study with people: practice, roles, blinding, and what is asked and entered."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ..emulator.errors import InputError
+from ..emulator.findings import Problem
+from ..emulator.validation import Table
+from .williams import Layout
+from .workload import Outcome, Workload
+
+MAX_PARTICIPANTS = 2000
+MAX_CONDITIONS = 100
+MAX_TEXT = 2000
+_MOST_POINTS = 11
+_LARGEST = 1e15
+
+Value = float | str | None
+Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
+
+
+class Question(Table):
+    """Something that a participant is asked. It may be left unanswered."""
+
+    name: str = Field(description="Its column in the results.")
+    text: Text | None = Field(default=None, description="The words on the page. Otherwise the name.")
+    kind: Literal["rating", "choice", "text", "number", "count", "binary"] = "rating"
+    min: float | None = Field(default=None, description="The least value. For a rating, 1.")
+    max: float | None = Field(default=None, description="The greatest value. For a rating, 5.")
+    labels: list[Text] = Field(default=[], description="Words for a rating's two ends, or for each of its points.")
+    choices: list[Text] = Field(default=[], max_length=50)
+    unit: str = Field(default="", max_length=20)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind not in ("choice", "text")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        usual = {"rating": (1, 5), "binary": (0, 1), "count": (0, _LARGEST)}.get(self.kind, (-_LARGEST, _LARGEST))
+        return usual[0] if self.min is None else self.min, usual[1] if self.max is None else self.max
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        low, high = self.bounds
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", self.name):
+            raise ValueError(f"the name {self.name!r} should be a letter, then up to 39 letters, digits or _")
+        if self.kind == "choice" and (len(self.choices) < 2 or len(set(self.choices)) < len(self.choices)):
+            raise ValueError("a choice needs two or more different choices")
+        if self.kind != "choice" and self.choices:
+            raise ValueError('choices need kind = "choice"')
+        if self.kind != "rating" and self.labels:
+            raise ValueError('labels need kind = "rating"')
+        if self.kind in ("choice", "text", "binary") and (self.min, self.max) != (None, None):
+            raise ValueError(f"a field of kind {self.kind!r} has no min or max")
+        if low >= high:
+            raise ValueError(f"min ({low:g}) should be less than max ({high:g})")
+        if self.kind == "rating" and (low % 1 or high % 1 or high - low >= _MOST_POINTS):
+            raise ValueError(f'a rating has up to {_MOST_POINTS} whole points; for more, use kind = "number"')
+        if self.labels and len(self.labels) not in (2, high - low + 1):
+            raise ValueError(f"give 2 labels, for the ends, or {high - low + 1:g}, one for each point")
+        return self
+
+    def accept(self, value: object) -> Value:
+        """The value to store, which is None for no answer."""
+        if value is None or (isinstance(value, str) and not value.strip()):
+            return None
+        if self.kind == "choice":
+            if value not in self.choices:
+                raise InputError(f"{self.name} should be one of {', '.join(map(repr, self.choices))}")
+            return str(value)
+        if self.kind == "text":
+            if not isinstance(value, str) or len(value) > MAX_TEXT:
+                raise InputError(f"{self.name} should be text of up to {MAX_TEXT:,} characters")
+            return value.strip().encode(errors="replace").decode()
+        low, high = self.bounds
+        if isinstance(value, int | float) and low <= value <= high and (self.kind == "number" or not value % 1):
+            return float(value)
+        limits = [f"{word} {end:g}" for word, end in (("from", low), ("up to", high)) if abs(end) < _LARGEST]
+        wanted = " ".join(["a number" if self.kind == "number" else "a whole number", *limits])
+        raise InputError(f"{self.name} should be {wanted}, not {str(value)[:40]!r}")
+
+    def outcome(self) -> Outcome:
+        kind = self.kind if self.kind in ("rating", "count", "binary") else "continuous"
+        return Outcome(self.name.removesuffix(f"_{self.unit}").replace("_", " ").capitalize(), self.unit, kind)
+
+
+class EnteredOutcome(Question):
+    """Something that the operator enters after a trial, or imports."""
+
+    kind: Literal["rating", "choice", "text", "number", "count", "binary"] = "number"
+    per_player: bool = Field(default=False, description="One value for each player, and not one for the trial.")
+
+
+def accept_all(fields: Sequence[Question], given: dict[str, Any]) -> dict[str, Value]:
+    if unknown := set(given) - {field.name for field in fields}:
+        raise InputError(f"the study declares no field {min(unknown)[:40]!r} here")
+    return {field.name: field.accept(given.get(field.name)) for field in fields}
+
+
+class SessionSettings(Table):
+    """Sessions with people, which `laglab console` runs."""
+
+    participants: int | None = Field(default=None, ge=1, le=MAX_PARTICIPANTS, description="How many are planned.")
+    practice: int = Field(default=1, ge=0, le=100, description="Trials before the first block. They are never fitted.")
+    practice_conditions: list[int] = Field(default=[], description="Numbers, taken in turn. Otherwise the lowest rtt.")
+    roles: list[Text] = Field(default=[], description="A name for each player's seat.")
+    swap_roles: bool = Field(default=True, description="Play every repeat once in each seat.")
+    blind: bool = Field(default=False, description="Hide conditions and latency from the operator too.")
+    captures: Literal["headers", "whole", "none"] = Field(default="headers", description="What is kept, once audited.")
+    instructions: str = Field(default="", max_length=10 * MAX_TEXT, description="Shown to each participant.")
+    intake: list[Question] = Field(default=[], max_length=100, description="Asked once, before the first trial.")
+    question: list[Question] = Field(default=[], max_length=100, description="Asked after each trial.")
+    outcome: list[EnteredOutcome] = Field(default=[], max_length=100, description="Entered by the operator.")
+
+    def role(self, player: int) -> str:
+        return self.roles[player - 1] if self.roles else f"player {player}"
+
+    def outcomes_of(self, player: int, players: int) -> list[EnteredOutcome]:
+        """What is entered for one player, or, for player 0, for the trial. With one player, all is the trial's."""
+        return [field for field in self.outcome if (field.per_player and players > 1) == bool(player)]
+
+    def layout(self, rtts_ms: Sequence[float], repeats: int, players: int) -> Layout:
+        """`rtts_ms` are those of the conditions."""
+        chosen = self.practice_conditions or [rtts_ms.index(min(rtts_ms)) + 1]
+        practice = [chosen[number % len(chosen)] for number in range(self.practice)]
+        return Layout(len(rtts_ms), repeats, players, self.swap_roles, practice)
+
+    def conflicts(self, workloads: Sequence[Workload]) -> Iterator[Problem]:
+        """With the rest of the study, given each condition's workload. Keys are relative to this table."""
+        counts = sorted({workload.client_count() for workload in workloads})
+        if len(counts) > 1:
+            yield Problem((), "conflict", "with people, every condition needs the same number of players")
+        elif self.roles and not len(set(self.roles)) == len(self.roles) == counts[0]:
+            yield Problem(("roles",), "conflict", f"give one different name for each player; there are {counts[0]}")
+        if len(workloads) > MAX_CONDITIONS:
+            yield Problem((), "too-large", f"a study with people has at most {MAX_CONDITIONS} conditions")
+        if any(not 1 <= number <= len(workloads) for number in self.practice_conditions):
+            message = f"conditions are numbered from 1 to {len(workloads)}; `laglab plan` lists them"
+            yield Problem(("practice_conditions",), "bad-value", message)
+        used = Counter(name.lower() for name in workloads[0].outcomes())
+        for table in ("intake", "question", "outcome"):
+            for index, field in enumerate(getattr(self, table)):
+                if used[field.name.lower()]:
+                    message = f"{field.name!r} already names another field, or an outcome of the workload"
+                    yield Problem((table, index, "name"), "conflict", message)
+                used[field.name.lower()] += 1

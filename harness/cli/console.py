@@ -1,0 +1,138 @@
+"""`laglab console`, and `laglab session` for what is done beside it."""
+
+import os
+import re
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...emulator.errors import InputError
+from .output import JsonFlag, note, say, say_json, warn
+from .study import StudyName, load
+
+app = typer.Typer()
+session = typer.Typer(no_args_is_help=True, help="Start a game, import outcomes or withdraw a participant.")
+app.add_typer(session, name="session")
+
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")]
+
+
+def _rewrite_report(folder: Path) -> Path:
+    from ..report import write_report
+
+    return write_report(folder).path
+
+
+@app.command()
+def console(
+    name: StudyName,
+    out: Annotated[Path, typer.Option(help="The run folder. One that holds this study's sessions is carried on.")],
+    stations: Annotated[int, typer.Option(help="Trials at once, each with its own hosts and link.")] = 1,
+    testbed: Annotated[str | None, typer.Option(metavar="FILE", help="An inventory, or `vagrant`.")] = None,
+    blind: Annotated[bool, typer.Option("--blind", help="Hide conditions and latency from the operator.")] = False,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Phones need one on their network.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8770,
+    url: Annotated[str | None, typer.Option(help="How browsers reach it, if not by --host and --port.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run sessions with people, from a web page for the operator and one for each participant."""
+    from ...experiments.testbed import on_testbed
+    from ..console.server import open_console
+
+    study = on_testbed(load(name), testbed)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup is honoured
+            signal.signal(number, signal.default_int_handler)
+    with open_console(study, out, host=host, port=port, url=url, stations=stations, blind=blind) as running:
+        for warning in running.stations.bench.warnings:
+            warn(warning)
+        with suppress(KeyboardInterrupt):
+            if not running.is_private:
+                warn("other machines can connect, over plain HTTP; use a network that you trust, or a TLS proxy")
+            facts = {"operator_url": running.url, "folder": out, "stations": running.stations.count}
+            say_json(facts) if as_json else say(f"Operator's page: {running.url}")
+            sys.stdout.flush()
+            note("Keep that link from participants. Ctrl-C ends the sitting, and the same command goes on from there.")
+            while True:
+                time.sleep(3600)
+    if running.stations.records.run.attempts:
+        note(f"Report: {_rewrite_report(out)}")
+
+
+@session.command()
+def enter(
+    folder: RunFolder,
+    host: Annotated[str, typer.Argument(metavar="HOST", help="server, player1, player2 and so on.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="{server} is the server's address.")],
+    station: Annotated[int, typer.Option(help="The station whose hosts these are.")] = 1,
+    every_trial: Annotated[bool, typer.Option("--every-trial", help="Start it again with each trial.")] = False,
+) -> None:
+    """Start a game on a station's host, in the running trial or the next. It ends with that trial."""
+    from ..console import door
+
+    if not (found := re.fullmatch(r"server|(?:player|client)([1-9][0-9]{0,2})", host)):
+        raise InputError(f"there is no host {host!r}; use server, player1, player2 and so on")
+
+    def show(message: dict[str, Any]) -> None:
+        print(message.get("output", ""), end="", flush=True)
+        print(message.get("errors", ""), end="", file=sys.stderr, flush=True)
+        if "note" in message:
+            note(message["note"])
+
+    status = door.enter(folder, station, int(found[1] or 0), command, os.environ, every_trial=every_trial, hear=show)
+    raise typer.Exit(int(status != 0))
+
+
+@session.command("import")
+def import_(
+    folder: RunFolder,
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="A trial column, and one for each outcome.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite values that are there already.")] = False,
+    missing: Annotated[list[str] | None, typer.Option(help="A mark for a missing value.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark, where the file leaves it open.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Import outcomes by trial id."""
+    from dataclasses import asdict
+
+    from ..console.importing import import_outcomes
+    from ..console.records import open_records
+
+    with open_records(folder) as records:
+        done = import_outcomes(records, table, replace=replace, missing=missing or (), decimal=decimal, sheet=sheet)
+        report = _rewrite_report(folder)
+    if done.ignored_columns:
+        warn(f"the study declares no outcome for these columns, which were ignored: {', '.join(done.ignored_columns)}")
+    if as_json:
+        return say_json({**asdict(done), "report": report})
+    say(f"Values imported: {done.values}, for trials: {done.trials}. Report: {report}")
+
+
+@session.command()
+def withdraw(
+    folder: RunFolder,
+    participant: Annotated[str, typer.Argument(metavar="ID", help="The participant.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Delete a participant's rows and captures for good, and write the tables and the report again."""
+    from ..console.records import open_records
+
+    with open_records(folder) as records:
+        records.participant(participant)
+        question = f"Delete everything about {participant}? This cannot be undone."
+        if not (yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):
+            raise InputError(f"nothing was deleted; add --yes to delete everything about {participant}")
+        records.withdraw(participant)
+        report = _rewrite_report(folder) if records.run.attempts else None
+    if as_json:
+        return say_json({"withdrawn": participant, "report": report})
+    say(f"Deleted {participant} from {folder}. Copies and backups elsewhere are yours to delete.")

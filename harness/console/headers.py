@@ -1,0 +1,58 @@
+"""Cutting a person's captures down to their headers, since payloads hold chat, voice, names and credentials."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...captures import columns
+from ...captures.errors import CaptureError
+from ...captures.formats import stream_records
+from ...captures.headers import decode
+from ...captures.links import find_ip
+from ...captures.pcap import write_pcap
+from ...captures.records import Records
+from ...captures.source import open_source
+
+_ETHERNET = 1
+_ICMP_HEADER_BYTES = 8
+
+
+def _header_bytes(records: Records) -> np.ndarray:
+    """Up to the end of the TCP, UDP or ICMP header; for what cannot be decoded, up to the IP header."""
+    table, link_bytes = decode(records, 0).columns, find_ip(records)[0] - records.start
+    protocol, is_first = table["protocol"], table["fragment"] != columns.LATER_FRAGMENT
+    ends = link_bytes + table["ip_bytes"] - table["payload_bytes"]
+    # UDP's own length may stop short of IP's, and what lies between is no header.
+    udp_at = link_bytes + np.where(table["ip_version"] == 4, (records.buffer[records.start + link_bytes] & 15) * 4, 40)
+    ends = np.where((protocol == columns.UDP) & is_first & (table["fragment"] == columns.WHOLE), udp_at + 8, ends)
+    ends = ends + _ICMP_HEADER_BYTES * (np.isin(protocol, (columns.ICMP, columns.ICMPV6)) & is_first)
+    return np.minimum(np.where(table["status"] == columns.OK, ends, link_bytes), records.captured_bytes)
+
+
+def _packets(path: Path) -> Iterator[tuple[int, bytes, int]]:
+    with open_source(path) as source:
+        for records in stream_records(source, []):
+            if (records.link_type != _ETHERNET).any():
+                raise CaptureError(f"{path} is not a capture of Ethernet")
+            rows = (records.time_ns, records.start, _header_bytes(records), records.frame_bytes)
+            for time_ns, start, kept, frame_bytes in zip(*(row.tolist() for row in rows), strict=True):
+                yield time_ns, records.buffer[start : start + kept].tobytes(), frame_bytes
+
+
+def reduce_captures(folder: Path, keep: str) -> None:
+    """Leave `headers`, `whole` or `none` of an attempt's captures. One that cannot be cut down is deleted."""
+    for path in [] if keep == "whole" else sorted(folder.glob("*.pcap*")):
+        draft = path.with_name(".headers.part")
+        try:
+            if keep == "headers":
+                with draft.open("wb") as file:
+                    write_pcap(file, _ETHERNET, _packets(path))
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+                continue
+        except (CaptureError, OSError):
+            draft.unlink(missing_ok=True)
+        path.unlink()

@@ -1,0 +1,103 @@
+"""The latency that a running trial delivers, from the newest packets in its two captures."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ...captures.addresses import in_network
+from ...captures.headers import decode
+from ...captures.matching import match_packets
+from ...captures.pcap import FILE_HEADER_BYTES, MAGICS, Pcap
+from ...captures.reader import DIGEST_BYTES
+from ...captures.records import SLACK
+from ...captures.table import TableBuilder
+from ...emulator.link import Link
+from ...emulator.units import NS_PER_MS, NS_PER_S
+from ..testbeds.seam import CLIENT_CAPTURE, SERVER_CAPTURE
+
+WINDOW_S = 3
+_MOST_BYTES = 8 << 20  # read at a time, and kept, of each capture
+
+Peek = Callable[[str, int, int], bytes]
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """One player's median one-way delays. None where nothing crossed that way of late."""
+
+    up_ms: float | None
+    down_ms: float | None
+
+
+class _Tail:
+    """The end of a pcap file that is being written."""
+
+    def __init__(self, peek: Peek, name: str) -> None:
+        self._peek, self._name, self._offset = peek, name, 0
+        self._head = b""
+        self._pieces: list[tuple[float, bytes]] = []  # whole records, and when they were read
+
+    def _records(self, data: bytes) -> tuple[list, int]:
+        whole = self._head + data
+        return Pcap(self._head[:4]).take(np.frombuffer(whole + bytes(SLACK), np.uint8), len(whole))
+
+    def advance(self, keep_s: float) -> None:
+        if not self._head:
+            head = self._peek(self._name, 0, FILE_HEADER_BYTES)
+            if len(head) < FILE_HEADER_BYTES or head[:4] not in MAGICS:
+                return
+            self._head, self._offset = head, FILE_HEADER_BYTES
+        data = self._peek(self._name, self._offset, _MOST_BYTES)
+        used = self._records(data)[1] - FILE_HEADER_BYTES
+        self._offset += used
+        self._pieces.append((time.monotonic(), data[:used]))
+        self._pieces = [piece for piece in self._pieces if piece[0] >= time.monotonic() - keep_s]
+        while sum(len(data) for _, data in self._pieces[1:]) > _MOST_BYTES:
+            del self._pieces[0]
+
+    def packets(self) -> pd.DataFrame:
+        builder = TableBuilder()
+        for records in self._records(b"".join(data for _, data in self._pieces))[0] if self._head else ():
+            if len(records.start):
+                builder.add(decode(records, DIGEST_BYTES))
+        return builder.finish()
+
+
+def _median_ms(sent: pd.DataFrame, received: pd.DataFrame, longest_ns: int) -> float | None:
+    if sent.empty or received.empty:
+        return None
+    matches = match_packets(sent, received, translated=True, delay_bounds_ns=(0, longest_ns))
+    # A packet with an identical twin may be paired with the wrong one where the window cuts between them.
+    is_unique = ~sent["digest"].duplicated(keep=False).to_numpy()[matches.sent_row]
+    usable = matches.first_copy & is_unique & (matches.delay_ns >= 0)
+    if not usable.any():
+        return None
+    left_ns = received["time_ns"].to_numpy()
+    usable &= left_ns >= left_ns[usable].max() - WINDOW_S * NS_PER_S
+    return float(np.median(matches.delay_ns[usable])) / NS_PER_MS
+
+
+class Meter:
+    """The links say only how far back to look."""
+
+    def __init__(self, peek: Peek, players: Sequence[Sequence[str]], links: Sequence[Link]) -> None:
+        self._tails, self._players = [_Tail(peek, CLIENT_CAPTURE), _Tail(peek, SERVER_CAPTURE)], players
+        steps = [step for link in links for timeline in (link.up, link.down) for step in timeline.steps]
+        self._longest_ns = max(step.delay_ns + 4 * step.jitter_ns for step in steps) + NS_PER_S
+
+    def read(self) -> list[Delivered]:
+        for tail in self._tails:
+            tail.advance(WINDOW_S + self._longest_ns / NS_PER_S)
+        near, far = (tail.packets() for tail in self._tails)
+        if near.empty or far.empty:
+            return [Delivered(None, None) for _ in self._players]
+        return [
+            Delivered(
+                _median_ms(near.loc[in_network(near["src"], *addresses)], far, self._longest_ns),
+                _median_ms(far, near.loc[in_network(near["dst"], *addresses)], self._longest_ns),
+            )
+            for addresses in self._players
+        ]

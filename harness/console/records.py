@@ -1,0 +1,184 @@
+"""Every change that a session makes to its store. Each is one transaction, and asking twice changes nothing more."""
+
+import re
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+from ...emulator.errors import InputError
+from ...experiments.session import MAX_PARTICIPANTS, MAX_TEXT, accept_all
+from ...experiments.study import Study
+from ..export import write_tables
+from ..people import WHOLE_TRIAL, Cast, Entry, Participant, People, Void, default_id
+from ..plan import party_trials
+from ..results import Run, read_run
+from ..store import STORE_NAME, Attempt, Store, write_store
+from .tables import write_people_tables
+from .withdrawal import delete_derived_files, delete_rows, delete_trial_files
+
+_CODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,19}")
+
+
+@dataclass(frozen=True)
+class Begun:
+    """An attempt that has no result yet. One that is found at start-up was interrupted."""
+
+    trial: int
+    attempt: int
+    lane: int
+    started: str
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Records:
+    """A run with people, open for writing. `run` and `people` are always what the store holds."""
+
+    def __init__(self, folder: Path, store: Store) -> None:
+        self.folder, self._store, self.lock = folder, store, RLock()
+        self._read()
+
+    def _read(self) -> None:
+        run = read_run(self.folder, self._store)
+        if not run.people:
+            raise InputError(f"{self.folder} holds a run without people")
+        self.run: Run = run
+        self.people: People = run.people
+        self.unfinished = [Begun(**row) for row in self._store.rows("begun")]
+        self.version = secrets.token_hex(8)
+
+    @contextmanager
+    def _change(self) -> Iterator[Store]:
+        with self.lock:
+            with self._store.transaction():
+                yield self._store
+            self._read()
+            self.export()
+
+    def export(self) -> None:
+        with self.lock:
+            write_tables(self.run)
+            write_people_tables(self.run)
+
+    def participant(self, name: str) -> Participant:
+        if name not in self.people.participants:
+            raise InputError(f"there is no participant {name[:40]!r}")
+        return self.people.participants[name]
+
+    def attempt(self, trial: int, number: int) -> Attempt:
+        for attempt in self.run.attempts:
+            if (attempt.trial, attempt.attempt) == (trial, number):
+                return attempt
+        raise InputError(f"trial {trial} has no finished attempt {number}")
+
+    def _names(self, codes: Sequence[str], first_number: int) -> list[str]:
+        if len(codes) not in (0, self.people.players):
+            raise InputError(f"give {self.people.players} ids, or none")
+        numbers = range(first_number, first_number + self.people.players)
+        names = [(codes[n].strip() if codes else "") or default_id(number) for n, number in enumerate(numbers)]
+        taken = {name.lower() for name in self.people.participants}
+        for name in names:
+            if not _CODE.fullmatch(name):
+                raise InputError(f"an id has up to 20 letters, digits, - or _, and is never a name; not {name[:40]!r}")
+            if name.lower() in taken:
+                raise InputError(f"the id {name} is taken; type another")
+            taken.add(name.lower())
+        return names
+
+    def enrol(self, study: Study, party: int, codes: Sequence[str] = ()) -> None:
+        """Enrol party number `party`, which must be the next, with the first order that no complete party has."""
+        with self.lock:
+            issued, players = self.run.facts["issued"], self.people.players
+            if party != issued["parties"] + 1:
+                raise InputError("that enrolment has been made already")
+            if len(self.people.participants) + players > MAX_PARTICIPANTS:
+                raise InputError(f"a run has at most {MAX_PARTICIPANTS:,} participants")
+            names = self._names(codes, issued["participants"] + 1)
+            held = {members[0].sequence for members in self.people.parties.values() if len(members) == players}
+            sequence = min(set(range(1, len(held) + 2)) - held)
+            trials = party_trials(study, self.run.facts["seed"], sequence, issued["trials"] + 1)
+            with self._change() as store:
+                for number, name in enumerate(names, issued["participants"] + 1):
+                    store.put("participants", asdict(Participant(name, number, party, sequence, now())))
+                for position, (trial, seats) in enumerate(trials, 1):
+                    store.put("trials", asdict(trial))
+                    store.put("casts", asdict(Cast(trial.trial, party, position, [names[seat] for seat in seats])))
+                totals = {"participants": issued["participants"] + players, "trials": issued["trials"] + len(trials)}
+                store.put("run", {"key": "issued", "value": {"parties": party, **totals}})
+
+    def begin(self, begun: Begun) -> None:
+        with self._change() as store:
+            store.put("begun", asdict(begun))
+
+    def end(self, attempt: Attempt) -> None:
+        with self._change() as store:
+            store.put("attempts", asdict(attempt))
+            store.delete("begun", trial=attempt.trial)
+
+    def void(self, trial: int, number: int, reason: str) -> None:
+        """An attempt that is still running may be voided too."""
+        reason = " ".join(reason.encode(errors="replace").decode().split())
+        if not 0 < len(reason) <= MAX_TEXT:
+            raise InputError(f"a trial is voided only with a reason, of up to {MAX_TEXT:,} characters")
+        with self._change() as store:
+            if not any((each.trial, each.attempt) == (trial, number) for each in self.unfinished):
+                self.attempt(trial, number)
+            if (trial, number) not in self.people.voids:
+                store.put("voids", asdict(Void(trial, number, reason)))
+
+    def answer_intake(self, name: str, given: dict[str, Any]) -> None:
+        with self._change() as store:
+            person, fields = self.participant(name), accept_all(self.people.settings.intake, given)
+            if person.intake is None:
+                store.put("participants", asdict(replace(person, intake=fields)))
+
+    def answer(self, name: str, attempt: Attempt, given: dict[str, Any]) -> None:
+        """The first answers stand."""
+        with self._change() as store:
+            fields = accept_all(self.people.settings.question, given)
+            player = self.people.casts[attempt.trial].people.index(name) + 1
+            if self.people.entered(attempt, player, "answers") is None:
+                store.put("entries", asdict(Entry(attempt.trial, attempt.attempt, player, "answers", fields, now())))
+
+    def enter(self, outcomes: Mapping[tuple[int, int, int], dict[str, Any]]) -> None:
+        """Set the given fields, by trial, attempt and player: all of them, or none."""
+        with self._change() as store:
+            for (trial, number, player), given in outcomes.items():
+                attempt, seats = self.attempt(trial, number), self.people.casts[trial].people
+                if player == WHOLE_TRIAL and None in seats:
+                    raise InputError(f"a player of trial {trial} has withdrawn, so it takes no shared outcomes")
+                if player != WHOLE_TRIAL and not (1 <= player <= len(seats) and seats[player - 1]):
+                    raise InputError(f"trial {trial} has no player {player}")
+                fields = accept_all(
+                    self.people.settings.outcomes_of(player, self.people.players),
+                    {**(self.people.entered(attempt, player, "outcomes") or {}), **given},
+                )
+                store.put("entries", asdict(Entry(trial, number, player, "outcomes", fields, now())))
+
+    def withdraw(self, name: str) -> None:
+        """Files go first, so that a withdrawal which is cut short still shows as not done."""
+        with self.lock:
+            person = self.participant(name)
+            delete_trial_files(self.folder, [c.trial for c in self.people.casts.values() if c.party == person.party])
+            delete_derived_files(self.folder)
+            with self._change() as store:
+                delete_rows(store, self.people, person)
+            self._store.compact()
+
+
+@contextmanager
+def open_records(folder: Path) -> Iterator[Records]:
+    """For changes between sessions. It needs neither the study file nor a testbed."""
+    if not (folder / STORE_NAME).is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {STORE_NAME}")
+    with write_store(folder, resume=True, busy="its console is running; use the operator's page, or stop it") as store:
+        if store.is_blank:
+            raise InputError(f"{folder} holds a run that never began")
+        yield Records(folder, store)

@@ -1,0 +1,82 @@
+"""Running the console: its socket, its stations and its web server."""
+
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from threading import Thread
+from urllib.parse import urlsplit
+
+import uvicorn
+
+from ...emulator.errors import InputError, RunError
+from ...experiments.study import Study
+from .door import open_door
+from .stations import Stations, open_stations
+from .tokens import Tokens
+from .web import make_app
+
+
+@dataclass(frozen=True)
+class Console:
+    url: str  # the operator's page, with its token
+    is_private: bool  # it listens on loopback
+    stations: Stations
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    if not host.strip():
+        raise InputError("--host is empty; name an address of this machine, or leave it out for loopback")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError, TypeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InputError(f"cannot listen on {host} port {port}: {reason}; choose another --host or --port") from None
+
+
+def base_url(address: str, port: int, given: str | None = None) -> str:
+    """How a browser reaches a server that is bound to `address`."""
+    if given is None:
+        host = socket.gethostname() if ip_address(address).is_unspecified else address
+        return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    if not given.startswith(("http://", "https://")) or not urlsplit(given.replace("[", "").replace("]", "")).netloc:
+        raise InputError(f"--url should start with http:// or https:// and name a host, not {given!r}")
+    return given.rstrip("/")
+
+
+@contextmanager
+def open_console(
+    study: Study,
+    folder: Path,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    url: str | None = None,
+    stations: int = 1,
+    blind: bool = False,
+) -> Iterator[Console]:
+    """Serve the pages from another thread until the block ends. Port 0 is any that is free."""
+    with _listener(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        base = base_url(address, port, url)
+        with open_stations(study, folder, count=stations, blind=blind) as opened, open_door(opened):
+            tokens = Tokens(folder)
+            # No access log: every address holds a token.
+            settings = uvicorn.Config(
+                make_app(opened, tokens, base), log_level="error", access_log=False, timeout_graceful_shutdown=5
+            )
+            server = uvicorn.Server(settings)
+            thread = Thread(target=server.run, args=[[listener]], daemon=True)
+            thread.start()
+            try:
+                while not server.started:
+                    if not thread.is_alive():
+                        raise RunError("the web server did not start")
+                    time.sleep(0.01)
+                yield Console(f"{base}/o/{tokens.operator}/", ip_address(address).is_loopback, opened)
+            finally:
+                server.should_exit = True
+                thread.join()

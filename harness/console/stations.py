@@ -1,0 +1,147 @@
+"""The stations of a session: starting and ending trials at the operator's word, and at nobody else's."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from threading import Thread
+
+from ...emulator.errors import InputError, RunError
+from ...experiments.study import Study
+from ..lanes import MAX_LANES
+from ..plan import plan_sessions
+from ..runner import open_bench
+from ..store import Attempt
+from ..trial import Bench, attempt_folder
+from .headers import reduce_captures
+from .playing import INTERRUPTED, Playing
+from .progress import standing
+from .records import Begun, Records, now
+
+
+def _failure(begun: Begun, reason: str) -> Attempt:
+    folder = attempt_folder(begun.trial, begun.attempt)
+    return Attempt(begun.trial, begun.attempt, "failed", False, reason, folder, begun.started, 0, begun.lane)
+
+
+def _with_every_player(attempt: Attempt, players: int) -> Attempt:
+    """A person whose game went round the router played with no added latency, whatever their opponent's did."""
+    seen = {queue["rule"] for queue in attempt.audit}
+    absent = [str(player) for player in range(1, players + 1) if f"player{player}" not in seen]
+    if not attempt.faithful or not absent or not any(rule.startswith("player") for rule in seen):
+        return attempt
+    return replace(attempt, faithful=False, reason=f"no packet of player {' or '.join(absent)} crossed the router")
+
+
+class Stations:
+    def __init__(self, bench: Bench, records: Records, count: int, blind: bool) -> None:
+        self.bench, self.records, self.count, self.blind = bench, records, count, blind
+        self.playing: dict[int, Playing] = {}  # by station
+        self.trouble = ""  # why a result could not be stored
+        self._threads: dict[int, Thread] = {}
+        self._closed = False
+        for begun in records.unfinished:
+            self._keep(_failure(begun, INTERRUPTED))
+        records.export()
+
+    def _keep(self, attempt: Attempt) -> None:
+        reduce_captures(self.records.folder / attempt.folder, self.records.people.settings.captures)
+        self.records.end(attempt)
+
+    def _attend(self, playing: Playing) -> None:
+        begun = playing.begun
+        try:
+            trial = self.records.run.plan_of(begun.trial)
+            attempt = self.bench.attempt(trial, begun.attempt, begun.lane, play=playing.play)
+        except RunError as error:
+            attempt = _failure(begun, str(error))
+        except Exception as error:  # whatever went wrong, the station must come free
+            traceback.print_exc()
+            attempt = _failure(begun, f"it could not be run: {error}")
+        try:
+            self._keep(_with_every_player(attempt, len(playing.links)))
+        except (RunError, OSError) as error:
+            self.trouble = f"Trial {begun.trial} could not be stored: {error}. Put that right, and restart the console."
+        finally:
+            with self.records.lock:
+                del self.playing[begun.lane]
+
+    def start(self, trial: int, attempt: int, station: int) -> None:
+        """`attempt` says which one the operator means, so that asking twice starts one."""
+        with self.records.lock:
+            if trial not in self.records.people.casts or not 1 <= station <= self.count:
+                raise InputError(f"there is no trial {trial}, or no station {station}")
+            party = standing(self.records, self.records.people.casts[trial].party)
+            if party.running and (party.running.trial, party.running.attempt) == (trial, attempt):
+                return
+            if attempt != party.next_attempt(trial):
+                raise InputError(f"the next attempt at trial {trial} is number {party.next_attempt(trial)}")
+            if obstacle := party.obstacle(trial) or (self._closed and "the console is closing"):
+                raise InputError(f"trial {trial} cannot start: {obstacle}")
+            if station in self.playing:
+                raise InputError(f"station {station} is busy with trial {self.playing[station].begun.trial}")
+            self.records.begin(begun := Begun(trial, attempt, station, now()))
+            condition = self.bench.study.conditions[self.records.run.plan_of(trial).condition - 1]
+            self.playing[station] = Playing(begun, condition.links)
+            self._threads[station] = Thread(target=self._attend, args=[self.playing[station]], daemon=True)
+            self._threads[station].start()
+
+    def stop(self, trial: int, attempt: int) -> None:
+        with self.records.lock:
+            for playing in self.playing.values():
+                if (playing.begun.trial, playing.begun.attempt) == (trial, attempt):
+                    playing.stop.set()
+
+    def void(self, trial: int, attempt: int, reason: str) -> None:
+        self.records.void(trial, attempt, reason)
+        self.stop(trial, attempt)
+
+    def answer(self, name: str, trial: int | None, attempt: int | None, given: dict[str, object]) -> None:
+        """A form that is no longer open is left as it was."""
+        with self.records.lock:
+            owed = standing(self.records, self.records.participant(name).party).owed
+            if name not in owed:
+                return
+            if (about := owed[name]) is None and trial is None:
+                self.records.answer_intake(name, given)
+            elif about and (about.trial, about.attempt) == (trial, attempt):
+                self.records.answer(name, about, given)
+
+    def withdraw(self, name: str) -> None:
+        """A trial that they are playing is ended first."""
+        while True:
+            with self.records.lock:
+                party, casts = self.records.participant(name).party, self.records.people.casts
+                theirs = [p for p in self.playing.values() if casts[p.begun.trial].party == party]
+                if not theirs:
+                    return self.records.withdraw(name)
+            self._abandon(theirs)
+
+    def _abandon(self, trials: list[Playing]) -> None:
+        threads = [self._threads[playing.begun.lane] for playing in trials]
+        for playing in trials:
+            playing.abandoned = not playing.stop.is_set()
+            playing.stop.set()
+        for thread in threads:
+            thread.join()
+
+    def close(self) -> None:
+        """Trials in play fail, and those being audited are finished."""
+        with self.records.lock:
+            self._closed, trials = True, list(self.playing.values())
+        self._abandon(trials)
+
+
+@contextmanager
+def open_stations(study: Study, folder: Path, *, count: int = 1, blind: bool = False) -> Iterator[Stations]:
+    """Begin a run with people in `folder`, or go on with the one that is there."""
+    if not 1 <= count <= MAX_LANES:
+        raise InputError(f"--stations must be from 1 to {MAX_LANES}")
+    plan = plan_sessions(study, stations=count, blind=blind)
+    with open_bench(plan, folder, resume=True, crowded=count > 1) as (bench, store, plan):
+        stations = Stations(bench, Records(folder, store), plan.lanes, plan.blind)
+        try:
+            yield stations
+        finally:
+            stations.close()

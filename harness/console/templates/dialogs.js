@@ -1,0 +1,87 @@
+// The operator's dialogs. Polling never rebuilds one, so what is typed in it stays.
+
+import { ask, button, el, fieldGroup, form } from "./page.js";
+
+function open(title, build) {
+  const dialog = el("dialog", { ariaLabel: title, onclose: () => dialog.remove() });
+  dialog.append(el("h2", {}, title), ...[build(() => dialog.close())].flat());
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+function openForm(title, parts, label, submit, onCancel = () => {}) {
+  open(title, (close) => form(parts, label, () => submit().then(close), button("Cancel", () => (onCancel(), close()))));
+}
+
+const labelled = (words, input) => el("label", { className: "field" }, el("span", {}, words), input);
+
+export function enrol(study) {
+  const ids = Array.from({ length: study.players }, () => el("input", { maxLength: 20 }));
+  openForm(study.players > 1 ? `Enrol ${study.players} opponents` : "Enrol a participant", [
+    el("p", { className: "aside" }, "Leave an id empty to be given one. Never type a name: keep the list of who is who elsewhere."),
+    ids.map((input, index) => labelled(study.players > 1 ? `Id of person ${index + 1}` : "Id", input)),
+  ], "Enrol", () => ask("enrol", { party: study.next_party, ids: ids.map((input) => input.value) }));
+}
+
+export async function link(participant) {
+  const { url, code } = await ask(`link?participant=${encodeURIComponent(participant)}`);
+  const isLoopback = /^(127\.|localhost$|\[::1\]$)/.test(new URL(url).hostname);
+  open(`The page of ${participant}`, (close) => [
+    el("img", { src: code, alt: "The link as a QR code", className: "code" }),
+    el("p", {}, el("a", { href: url, target: "_blank", rel: "noopener" }, url)),
+    el("p", { className: "aside" }, "It stays the same from one day to the next.",
+      isLoopback && " It works only on this machine; for phones, start the console with --host."),
+    button("Close", close),
+  ]);
+}
+
+export function voiding(trial, attempt) {
+  const reason = el("input", { required: true, maxLength: 2000 });
+  openForm(`Void trial ${trial}`, [
+    el("p", { className: "aside" }, "It is kept with your reason, and left out of every fit. You can then repeat it."),
+    labelled("Reason", reason),
+  ], "Void the trial", () => ask("void", { trial, attempt, reason: reason.value }));
+}
+
+export function outcomes(study, { trial, seats, last }) {
+  const groups = Object.entries(last.outcomes).map(([player, stored]) =>
+    [player, fieldGroup(`outcomes-${trial}-${last.attempt}-${player}`, study.fields[player], stored)]);
+  const forget = () => groups.forEach(([, group]) => group.forget());
+  const parts = groups.map(([player, group]) =>
+    [player > 0 && el("h3", {}, `${seats[player - 1].participant} (${seats[player - 1].role})`), group.node]);
+  openForm(`Outcomes of trial ${trial}`, parts, "Save", async () => {
+    const values = Object.fromEntries(groups.map(([player, group]) => [player, group.read()]));
+    await ask("outcomes", { trial, attempt: last.attempt, values });
+    forget();
+  }, forget);
+}
+
+export function importing() {
+  const file = el("input", { type: "file", required: true });
+  const replace = el("input", { type: "checkbox" });
+  openForm("Import outcomes", [
+    labelled("A table with a trial column, and a column for each outcome", file),
+    el("p", {}, el("label", {}, replace, " Replace values that are there already")),
+  ], "Import", async () => {
+    const done = await ask(`import?name=${encodeURIComponent(file.files[0].name)}&replace=${replace.checked}`, file.files[0]);
+    const ignored = done.ignored_columns.length ? ` Columns ignored: ${done.ignored_columns.join(", ")}.` : "";
+    open("Imported", (close) => [el("p", {}, `Values: ${done.values}. Trials: ${done.trials}.${ignored}`), button("Close", close)]);
+  });
+}
+
+export function skip(participant, owed) {
+  openForm(`Skip the questions of ${participant}`, el("p", {}, "Each is stored as missing, and cannot be answered later."),
+    "Skip", () => ask("skip", { participant, ...owed }));
+}
+
+export function withdraw(study, participant) {
+  const typed = el("input", { required: true });
+  openForm(`Withdraw ${participant}`, [
+    el("p", {}, "This deletes their answers, outcomes, captures and logs for good, with the report and its exports.",
+      study.players > 1 && " Opponents keep their own answers and outcomes, and play no more trials."),
+    labelled(`Type ${participant} to confirm`, typed),
+  ], "Delete for good", async () => {
+    if (typed.value.trim() !== participant) throw new Error(`That is not ${participant}.`);
+    await ask("withdraw", { participant });
+  });
+}

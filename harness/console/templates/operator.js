@@ -1,0 +1,164 @@
+// The operator's page: the stations, live, and each party's trials.
+
+import * as dialogs from "./dialogs.js";
+import { ask, button, byId, el, follow, patch, tell } from "./page.js";
+
+const STATUS = { ok: "Faithful", unfaithful: "Unfaithful", failed: "Failed", void: "Void" };
+const PHASE = { starting: "Setting up", playing: "Playing", auditing: "Auditing" };
+let study = { version: "" };
+let refusal = "";
+
+const ms = (value) => (value == null ? "–" : `${value.toFixed(1)} ms`);
+const tag = (kind, words) => el("span", { className: `tag ${kind}` }, words);
+const aside = (...words) => el("p", { className: "aside" }, words);
+const cast = (seats) => seats.map((seat) => `${seat.participant ?? "withdrawn"} as ${seat.role}`).join(", ");
+const remembered = (key) => sessionStorage.getItem(location.pathname + key);
+const remember = (key, value) => sessionStorage.setItem(location.pathname + key, value);
+
+async function attempt(work) {
+  refusal = await work.then(() => "", (error) => error.message);
+  await refresh();
+}
+
+// One child for each item, kept from one poll to the next.
+function cards(holder, items, idOf, fill) {
+  const ids = items.map(idOf);
+  [...holder.children].filter((child) => !ids.includes(child.id)).forEach((child) => child.remove());
+  items.forEach((item, index) =>
+    fill(byId(ids[index]) ?? holder.appendChild(el("article", { id: ids[index], className: "card" })), item, index));
+}
+
+function meter(seat) {
+  const state = seat.traffic ? "Packets are crossing" : "No packets are crossing";
+  return el("div", { className: seat.traffic ? "meter" : "meter silent" },
+    el("div", {}, el("strong", {}, seat.participant), study.players > 1 && ` as ${seat.role}`, el("span", { className: "aside" }, ` ${seat.host ?? ""}`)),
+    study.blind || !seat.traffic ? el("div", {}, state) : el("div", {}, el("span", { className: "reading" }, ms(seat.rtt_ms)), " delivered"),
+    !study.blind && aside(`Requested ${ms(seat.requested_ms)}`, seat.traffic && ` · up ${ms(seat.up_ms)} · down ${ms(seat.down_ms)}`));
+}
+
+function stationControls(now) {
+  const which = { trial: now.trial, attempt: now.attempt };
+  const stop = () => attempt(ask("stop", which));
+  return [
+    button(now.ends_itself ? "Abort" : "Stop", stop, { className: now.ends_itself ? "" : "primary", disabled: now.phase !== "playing" }),
+    button("Void…", () => dialogs.voiding(now.trial, now.attempt)),
+    now.ends_itself && el("span", { className: "aside" }, "It ends by itself."),
+  ];
+}
+
+function byHand(number) {
+  const folder = `'${study.folder.replaceAll("'", "'\\''")}'`;
+  return el("details", {}, el("summary", {}, "Start a game by hand"),
+    aside("In a terminal on this machine, for server, player1 and so on:"),
+    el("pre", {}, `laglab session enter ${folder} player1 --station ${number} --every-trial -- GAME {server}`));
+}
+
+function showStation(card, now, index) {
+  if (!card.children.length) card.append(el("div"), el("div", { className: "row" }), el("div"));
+  const [readings, controls, help] = card.children;
+  const clock = now && ` ${Math.floor(now.elapsed_s / 60)}:${String(now.elapsed_s % 60).padStart(2, "0")}`;
+  patch(readings, [now], () => [
+    el("div", { className: "row spread" }, el("h3", {}, `Station ${index + 1}`),
+      now ? tag("running", PHASE[now.phase] + (now.phase === "playing" ? clock : "")) : tag("", "Free")),
+    now && el("p", {}, el("strong", {}, `Trial ${now.trial}`), ` · ${now.title}`, now.condition && ` · ${now.condition}`),
+    now?.server && aside(`Server ${now.server}`),
+    now?.seats.map(meter),
+  ]);
+  patch(controls, [now?.trial, now?.attempt, now?.phase], () => now && stationControls(now));
+  patch(help, [study.by_hand], () => study.by_hand && byHand(index + 1));
+}
+
+function stationOf(party) {
+  const used = party.trials.findLast((trial) => trial.last)?.last.station;
+  const count = study.stations.length;
+  return Math.min(count, Number(remembered(`station-${party.party}`) ?? used ?? ((party.party - 1) % count) + 1));
+}
+
+function startButton(party, trial, words, className = "") {
+  const start = () => attempt(ask("start", { trial: trial.trial, attempt: trial.next_attempt, station: stationOf(party) }));
+  return button(words, start, { className, disabled: Boolean(trial.obstacle), title: trial.obstacle ?? "" });
+}
+
+function trialActions(party, trial) {
+  const { last } = trial;
+  if (!last || party.running?.trial === trial.trial) return [];
+  const forms = Object.values(last.outcomes);
+  return [
+    forms.length > 0 && ["ok", "unfaithful"].includes(last.status) &&
+      button(forms.includes(null) ? "Enter outcomes…" : "Edit outcomes…", () => dialogs.outcomes(study, trial)),
+    last.status !== "void" && button("Void…", () => dialogs.voiding(trial.trial, last.attempt)),
+    last.status !== "ok" && party.whole && startButton(party, trial, "Repeat"),
+  ];
+}
+
+function trialRow(party, trial) {
+  const isRunning = party.running?.trial === trial.trial;
+  const last = !isRunning && trial.last;
+  const measured = last && last.rtts_ms?.some((value) => value != null) && `delivered ${last.rtts_ms.map(ms).join(" and ")}`;
+  const facts = [trial.condition, study.players > 1 && cast(trial.seats), measured, last?.attempt > 1 && `attempt ${last.attempt}`];
+  return el("li", { className: "trial", ariaLabel: `Trial ${trial.trial}` },
+    el("div", {},
+      el("div", {}, el("strong", {}, `Trial ${trial.trial}`), ` · ${trial.title} `,
+        isRunning ? tag("running", `On station ${party.running.lane}`) : last && tag(last.status, STATUS[last.status])),
+      aside(facts.filter(Boolean).join(" · ")),
+      last && last.reason && el("p", { className: "reason" }, last.reason)),
+    el("div", { className: "row" }, trialActions(party, trial)));
+}
+
+function member({ participant, owes }) {
+  return el("div", { className: "row spread member", role: "group", ariaLabel: participant },
+    el("div", { className: "row" }, el("h3", {}, participant), owes && tag("unfaithful", owes.trial ? "Answering" : "Intake open")),
+    el("div", { className: "row" },
+      owes && button("Skip questions…", () => dialogs.skip(participant, owes), { className: "quiet" }),
+      button("Link…", () => attempt(dialogs.link(participant)), { className: "quiet" }),
+      button("Withdraw…", () => dialogs.withdraw(study, participant), { className: "quiet danger" })));
+}
+
+function nextStep(party) {
+  if (!party.whole) return aside("An opponent has withdrawn, so no trials are left.");
+  const next = party.trials.find((trial) => trial.trial === party.upcoming);
+  const onchange = (event) => remember(`station-${party.party}`, event.target.value);
+  const choice = study.stations.length > 1 && el("select", { ariaLabel: "Station", onchange },
+    study.stations.map((_, index) => el("option", { value: index + 1, selected: index + 1 === stationOf(party) }, `Station ${index + 1}`)));
+  const about = next ? next.obstacle ?? [next.title, study.players > 1 && cast(next.seats)].filter(Boolean).join(" · ") : "";
+  return el("div", { className: "row next" },
+    next ? startButton(party, next, `Start trial ${next.trial}`, "primary") : !party.running && el("strong", {}, "Every trial has been played."),
+    choice, el("span", { className: "aside" }, about));
+}
+
+function partyCard(party) {
+  const played = party.trials.filter((trial) => trial.last);
+  const latest = party.trials.find((trial) => trial.trial === party.running?.trial) ??
+    played.reduce((a, b) => (a.last.started > b.last.started ? a : b), played[0]);
+  const wanting = played.filter((trial) => trial.last.status !== "ok").length;
+  const key = `open-${party.party}`;
+  return [
+    party.members.map(member),
+    nextStep(party),
+    latest && el("ul", { className: "latest" }, trialRow(party, latest)),
+    el("details", { open: remembered(key) === "true", ontoggle: (event) => remember(key, event.target.open) },
+      el("summary", {}, `All trials: ${played.length} of ${party.trials.length} played`, wanting > 0 && `, ${wanting} without a good result`),
+      el("ul", {}, party.trials.map((trial) => trialRow(party, trial)))),
+  ];
+}
+
+function show(state) {
+  study = { ...study, ...state };
+  document.title = `${study.name} – LagLab console`;
+  byId("name").textContent = study.name;
+  byId("blind").hidden = !study.blind;
+  tell(byId("problem"), study.trouble || refusal);
+  const enrolled = study.parties.flatMap((party) => party.members).length;
+  patch(byId("tools"), [enrolled, study.planned], () => [
+    el("span", { className: "aside" }, study.planned ? `${enrolled} of ${study.planned} enrolled` : `${enrolled} enrolled`),
+    Object.values(study.fields).flat().length > 0 && button("Import outcomes…", dialogs.importing),
+    button("Enrol…", () => dialogs.enrol(study), { className: "primary" }),
+  ]);
+  cards(byId("stations"), study.stations, (_, index) => `station-${index + 1}`, showStation);
+  cards(byId("parties"), study.parties, (party) => `party-${party.party}`,
+    (card, party) => patch(card, [party, study.stations.length], () => partyCard(party)));
+}
+
+const refresh = follow(() => `state?version=${study.version}`, show);
+document.addEventListener("close", () => attempt(Promise.resolve()), true);
+byId("problem").onclick = () => attempt(Promise.resolve());

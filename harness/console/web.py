@@ -1,0 +1,196 @@
+"""The console's HTTP interface: /o/TOKEN/ for the operator and /p/TOKEN/ for a participant, and nothing else."""
+
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import segno
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
+from pydantic import BaseModel, ConfigDict
+
+from ...captures.errors import CaptureError
+from ...emulator.errors import InputError, RunError
+from .importing import import_outcomes
+from .stations import Stations
+from .tokens import Tokens
+from .views import operator_view, participant_view
+
+_FILES = Path(__file__).with_name("templates")
+_MOST_BYTES = {"o": 10 << 20, "p": 1 << 20}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
+}
+_REFUSAL = "This link is not valid. Ask the operator for yours; `laglab console` prints the operator's own."
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Enrolment(_Body):
+    party: int
+    ids: list[str] = []
+
+
+class OfAttempt(_Body):
+    trial: int
+    attempt: int
+
+
+class Start(OfAttempt):
+    station: int
+
+
+class Voiding(OfAttempt):
+    reason: str
+
+
+class Outcomes(OfAttempt):
+    values: dict[str, dict[str, Any]]  # by player; "0" is the whole trial
+
+
+class Answers(_Body):
+    trial: int | None = None  # the intake has none
+    attempt: int | None = None
+    values: dict[str, Any] = {}
+
+
+class Person(_Body):
+    participant: str
+
+
+class Skip(Person):
+    trial: int | None = None
+    attempt: int | None = None
+
+
+def _page(router: APIRouter, who: str) -> None:
+    def serving(name: str) -> Callable[[], FileResponse]:
+        kind = {"html": "text/html", "js": "text/javascript", "css": "text/css"}[name.rpartition(".")[2]]
+        return lambda: FileResponse(_FILES / name, media_type=kind)
+
+    router.get("/")(serving(f"{who}.html"))
+    for name in ("console.css", "page.js", f"{who}.js", *["dialogs.js"] * (who == "operator")):
+        router.get(f"/{name}")(serving(name))
+
+
+def _participant_routes(stations: Stations) -> APIRouter:
+    _page(router := APIRouter(prefix="/p/{token}"), "participant")
+
+    @router.get("/state")
+    def state(request: Request) -> Any:
+        with stations.records.lock:
+            return participant_view(stations, stations.records.participant(request.state.participant).participant)
+
+    @router.post("/answers")
+    def answers(request: Request, body: Answers) -> None:
+        stations.answer(request.state.participant, body.trial, body.attempt, body.values)
+
+    return router
+
+
+def _operator_routes(stations: Stations, tokens: Tokens, base_url: str) -> APIRouter:
+    _page(router := APIRouter(prefix="/o/{token}"), "operator")
+    records = stations.records
+
+    @router.get("/state")
+    def state(version: str = "") -> Response:
+        with records.lock:
+            return JSONResponse(operator_view(stations, version))
+
+    @router.get("/link")
+    def link(participant: str) -> Any:
+        url = f"{base_url}/p/{tokens.participant(records.participant(participant).number)}/"
+        return {"url": url, "code": segno.make(url).svg_data_uri(scale=6, light="white")}
+
+    @router.post("/enrol")
+    def enrol(body: Enrolment) -> None:
+        records.enrol(stations.bench.study, body.party, body.ids)
+
+    @router.post("/start")
+    def start(body: Start) -> None:
+        stations.start(body.trial, body.attempt, body.station)
+
+    @router.post("/stop")
+    def stop(body: OfAttempt) -> None:
+        stations.stop(body.trial, body.attempt)
+
+    @router.post("/void")
+    def void(body: Voiding) -> None:
+        stations.void(body.trial, body.attempt, body.reason)
+
+    @router.post("/skip")
+    def skip(body: Skip) -> None:
+        stations.answer(body.participant, body.trial, body.attempt, {})
+
+    @router.post("/outcomes")
+    def outcomes(body: Outcomes) -> None:
+        players = {str(player): player for player in range(records.people.players + 1)}
+        if not set(body.values) <= set(players):
+            raise InputError(f"outcomes are given by player: {', '.join(players)}")
+        records.enter({(body.trial, body.attempt, players[key]): given for key, given in body.values.items()})
+
+    @router.post("/withdraw")
+    def withdraw(body: Person) -> None:
+        stations.withdraw(body.participant)
+
+    def import_upload(name: str, content: bytes, replace: bool) -> Any:
+        with tempfile.TemporaryDirectory(prefix="laglab-") as folder:
+            path = Path(folder, "outcomes" + "".join(c for c in Path(name).suffix[:9] if c.isalnum() or c == "."))
+            path.write_bytes(content)
+            try:
+                return asdict(import_outcomes(records, path, replace=replace))
+            except InputError as error:
+                raise InputError(str(error).replace(str(path), name[:100])) from None
+
+    @router.post("/import")
+    async def upload(request: Request, name: str = "outcomes.csv", replace: bool = False) -> Any:
+        return await run_in_threadpool(import_upload, name, await request.body(), replace)
+
+    return router
+
+
+def _problem(status: int, text: str) -> Response:
+    return JSONResponse({"error": text.encode(errors="replace").decode()}, status)
+
+
+def make_app(stations: Stations, tokens: Tokens, base_url: str) -> FastAPI:
+    """`base_url` is how a participant's browser reaches this server."""
+    app = FastAPI(openapi_url=None)
+    app.include_router(_operator_routes(stations, tokens, base_url))
+    app.include_router(_participant_routes(stations))
+
+    def refusal(request: Request) -> Response | None:
+        """Judged before any body is read."""
+        side, token, *_ = [*request.scope["path"].split("/")[1:], "", ""]
+        number, persons = tokens.participant_number(token), stations.records.people.participants.values()
+        request.state.participant = next((person.participant for person in persons if person.number == number), None)
+        if not {"o": tokens.is_operator(token), "p": request.state.participant}.get(side):
+            return PlainTextResponse(_REFUSAL, 403)
+        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _MOST_BYTES[side]:
+            return _problem(413, f"a request needs a stated length of at most {_MOST_BYTES[side] >> 20} MB")
+        return None
+
+    @app.middleware("http")
+    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = refusal(request) or await proceed(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return _problem(422, f"{'.'.join(map(str, first['loc']))[:80]}: {first['msg']}")
+
+    app.add_exception_handler(InputError, lambda _, error: _problem(400, str(error)))
+    for kind in (RunError, CaptureError, OSError):
+        app.add_exception_handler(kind, lambda _, error: _problem(500, str(error)))
+    return app

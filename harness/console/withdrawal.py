@@ -1,0 +1,58 @@
+"""Deleting one participant from a run: their rows, their trials' files, and everything made from them."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ..people import WHOLE_TRIAL, Participant, People, Void
+from ..store import Store
+
+_DERIVED = ("trials.csv", "players.csv", "participants.csv", "answers.csv", "report.html", ".*.part")
+_EXPORTS = ("figures", "tables")
+_REMOVED = "the reason was deleted when a player withdrew"
+
+
+def delete_trial_files(folder: Path, trials: Iterable[int]) -> None:
+    """Captures and logs of every attempt. Those of a match hold both players' packets, and go whole."""
+    for trial in trials:
+        for path in folder.glob(f"trials/{trial:04}-*"):
+            shutil.rmtree(path)
+
+
+def delete_derived_files(folder: Path) -> None:
+    for path in [path for pattern in _DERIVED for path in folder.glob(pattern)]:
+        path.unlink()
+    for name in _EXPORTS:
+        if (folder / name).is_dir():
+            shutil.rmtree(folder / name)
+
+
+def delete_rows(store: Store, people: People, person: Participant) -> None:
+    """An opponent keeps their own answers and outcomes. What describes both players goes, as do unplayed trials."""
+    store.delete("participants", participant=person.participant)
+    attempts = store.attempts()
+    for cast in [cast for cast in people.casts.values() if cast.party == person.party]:
+        played = [attempt for attempt in attempts if attempt.trial == cast.trial]
+        left = [None if name == person.participant else name for name in cast.people]
+        store.delete("begun", trial=cast.trial)
+        if not played or not any(left):
+            for table in ("entries", "voids", "attempts", "casts", "trials"):
+                store.delete(table, trial=cast.trial)
+            continue
+        player = cast.people.index(person.participant) + 1
+        store.put("casts", asdict(replace(cast, people=left)))
+        store.delete("entries", trial=cast.trial, player=player)
+        store.delete("entries", trial=cast.trial, player=WHOLE_TRIAL)
+        for attempt in played:
+            kept = replace(
+                attempt,
+                outcomes={},
+                story={},
+                reason=attempt.reason and _REMOVED,
+                players=[{} if seat == player else own for seat, own in enumerate(attempt.players, 1)],
+                audit=[queue for queue in attempt.audit if queue["rule"] != f"player{player}"],
+            )
+            store.put("attempts", asdict(kept))
+            if (attempt.trial, attempt.attempt) in people.voids:
+                store.put("voids", asdict(Void(attempt.trial, attempt.attempt, _REMOVED)))

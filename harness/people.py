@@ -1,0 +1,181 @@
+"""What a store holds about people: who took part, which trials were theirs, and what was answered and entered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ..experiments.session import Question, SessionSettings, Value
+from ..experiments.williams import PRACTICE_BLOCK, balance
+from .store import Attempt, PlannedTrial, Store
+
+PEOPLE_COLUMNS = ("participant", "role", "practice", "position")
+WHOLE_TRIAL = 0  # in place of a player's number
+
+
+def default_id(number: int) -> str:
+    return f"P{number:02}"
+
+
+@dataclass(frozen=True)
+class Participant:
+    participant: str
+    number: int  # never given twice, like the party's
+    party: int  # people who play together
+    sequence: int  # the party's order in the Williams design, from 1
+    enrolled: str
+    intake: Mapping[str, Value] | None = None  # None until it is sent or skipped
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Whose a trial is."""
+
+    trial: int
+    party: int
+    position: int  # among the party's trials, from 1, practice included
+    people: Sequence[str | None]  # one a player; None has withdrawn
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One form of one attempt: a player's answers, or outcomes from the operator."""
+
+    trial: int
+    attempt: int
+    player: int
+    form: str  # answers or outcomes
+    fields: Mapping[str, Value]
+    saved: str
+
+
+@dataclass(frozen=True)
+class Void:
+    trial: int
+    attempt: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class People:
+    settings: SessionSettings
+    facts: Mapping[str, Any]
+    participants: Mapping[str, Participant]
+    casts: Mapping[int, Cast]
+    entries: Mapping[tuple[int, int, int, str], Entry]
+    voids: Mapping[tuple[int, int], str]
+
+    @staticmethod
+    def read(store: Store) -> "People | None":
+        facts = store.facts()
+        if not (settings := facts.get("study", {}).get("session")):
+            return None
+        entries = [Entry(**row) for row in store.rows("entries")]
+        return People(
+            SessionSettings.model_validate(settings),
+            facts,
+            {row["participant"]: Participant(**row) for row in store.rows("participants")},
+            {row["trial"]: Cast(**row) for row in store.rows("casts")},
+            {(each.trial, each.attempt, each.player, each.form): each for each in entries},
+            {(row["trial"], row["attempt"]): row["reason"] for row in store.rows("voids")},
+        )
+
+    @property
+    def players(self) -> int:
+        return self.facts["players"]
+
+    @cached_property
+    def parties(self) -> dict[int, list[Participant]]:
+        found: dict[int, list[Participant]] = {}
+        for person in sorted(self.participants.values(), key=lambda person: person.number):
+            found.setdefault(person.party, []).append(person)
+        return found
+
+    @cached_property
+    def casts_of(self) -> dict[int, list[Cast]]:
+        """Each party's trials, in order."""
+        found: dict[int, list[Cast]] = {party: [] for party in self.parties}
+        for _, cast in sorted(self.casts.items()):
+            found[cast.party].append(cast)
+        return found
+
+    def column(self, field: Question) -> str:
+        return self.facts["columns"][field.name]
+
+    def entered(self, attempt: Attempt, player: int, form: str) -> Mapping[str, Value] | None:
+        entry = self.entries.get((attempt.trial, attempt.attempt, player, form))
+        return entry.fields if entry else None
+
+    def fields(self, player: int) -> list[Question]:
+        """Those in a player's row, or in the trial's. A lone player's answers are the trial's."""
+        is_personal = player != WHOLE_TRIAL or self.players == 1
+        return [*self.settings.outcomes_of(player, self.players), *(self.settings.question if is_personal else [])]
+
+    def outcome_columns(self, player: int) -> dict[str, None]:
+        return dict.fromkeys(self.column(field) for field in self.fields(player) if field.is_numeric)
+
+    def _values(self, attempt: Attempt, player: int, *, numeric: bool) -> dict[str, Any]:
+        given = {
+            **(self.entered(attempt, player, "outcomes") or {}),
+            **(self.entered(attempt, player or 1, "answers") or {}),
+        }
+        wanted = [field for field in self.fields(player) if field.is_numeric == numeric]
+        return {self.column(field): given[field.name] for field in wanted if given.get(field.name) is not None}
+
+    def completed(self, attempt: Attempt) -> Attempt:
+        """An attempt with the numbers that people gave among its outcomes, and marked if it was voided."""
+        declared = {*self.facts["columns"].values(), *PEOPLE_COLUMNS}
+
+        def joined(reported: Mapping[str, float], player: int) -> dict[str, float]:
+            apart = {f"workload_{name}" if name in declared else name: value for name, value in reported.items()}
+            return apart | self._values(attempt, player, numeric=True)
+
+        seats = range(1, self.players + 1) if self.players > 1 or attempt.players else ()
+        players = [joined(attempt.players[seat - 1] if attempt.players else {}, seat) for seat in seats]
+        attempt = replace(attempt, outcomes=joined(attempt.outcomes, WHOLE_TRIAL), players=players)
+        if (reason := self.voids.get((attempt.trial, attempt.attempt))) is None:
+            return attempt
+        return replace(attempt, status="void", faithful=False, reason=reason)
+
+    def columns(self, player: int) -> list[str]:
+        """The columns of a trial's row, or a player's, that are not outcomes."""
+        is_personal = player != WHOLE_TRIAL or self.players == 1
+        own = [name for name in PEOPLE_COLUMNS if name != "role" or player != WHOLE_TRIAL]
+        words = [field for field in self.fields(player) if not field.is_numeric]
+        return [*own, *map(self.column, [*(self.settings.intake if is_personal else []), *words])]
+
+    def intake(self, name: str | None) -> dict[str, Value]:
+        given = (self.participants[name].intake if name else None) or {}
+        return {self.column(field): given.get(field.name) for field in self.settings.intake}
+
+    def row(self, trial: PlannedTrial, attempt: Attempt | None, player: int) -> dict[str, Any]:
+        cast = self.casts[trial.trial]
+        row = {"practice": trial.block == PRACTICE_BLOCK, "position": cast.position}
+        row |= self._values(attempt, player, numeric=False) if attempt else {}
+        if player == WHOLE_TRIAL and self.players > 1:
+            return row | {"participant": "+".join(person.participant for person in self.parties[cast.party])}
+        name = cast.people[max(player, 1) - 1]
+        return row | {"participant": name, "role": self.settings.role(max(player, 1)), **self.intake(name)}
+
+    def method(self) -> str:
+        """Sentences for a paper's methods."""
+        settings, orders = self.settings, [members[0].sequence for members in self.parties.values()]
+        counted = balance(len(self.facts["conditions"]), orders)
+        sittings = [environment.get("blind", False) for environment in self.facts["environments"]]
+        operator = "nor the operator's" if all(sittings) else f"but the operator's {'at times ' * any(sittings)}did"
+        swapped = ", playing every repeat once in each seat" if settings.swap_roles else ", keeping their seats"
+        sentences = [
+            f"Participants: {len(self.participants)}"
+            + (f", in groups of {self.players}{swapped}" if self.players > 1 else "")
+            + (f"; {withdrawn} more withdrew, and their data was deleted." if (withdrawn := self.withdrawn) else "."),
+            f"Practice trials, which came first and were not fitted: {settings.practice} each.",
+            f"The order of conditions followed a Williams design of {counted.sequences} sequences (seed "
+            f"{self.facts['seed']}), which those enrolled {'' if counted.balanced else 'do not '}fill evenly.",
+            f"The participant's page did not show the condition, {operator}.",
+            *([f"Attempts that the operator voided, and that were not fitted: {len(self.voids)}."] * bool(self.voids)),
+        ]
+        return " ".join(sentences)
+
+    @property
+    def withdrawn(self) -> int:
+        return self.facts["issued"]["participants"] - len(self.participants)

@@ -1,0 +1,142 @@
+"""A whole session of two opponents, in Chromium. Set LAGLAB_SCREENSHOTS to a folder to keep what it saw."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+SESSION = 'participants = 4\npractice = 1\nroles = ["attacker", "defender"]\ninstructions = "Hold the <flag>."'
+
+
+@pytest.fixture
+def browser(program):
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        options = ["--disable-background-networking", "--disable-gpu", "--no-proxy-server"]
+        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=options)
+        yield chromium
+        chromium.close()
+
+
+def test_two_opponents_play_a_whole_session(console, browser, tmp_path):
+    lab, errors = console("--stations", "2", players=2, session=SESSION), []
+    shots = Path(os.environ.get("LAGLAB_SCREENSHOTS", tmp_path))
+
+    def visit(url, width, height):
+        page = browser.new_page(viewport={"width": width, "height": height})
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(url)
+        return page
+
+    def look(page, name):
+        page.screenshot(path=shots / f"{name}.png", full_page=True)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{name} is too wide"
+
+    def press(holder, name):
+        holder.get_by_role("button", name=name, exact=True).first.click()
+
+    desk = visit(lab.url, 1280, 800)
+    dialog, station = desk.get_by_role("dialog"), desk.locator("#station-1")
+    expect(desk.get_by_role("heading", level=1)).to_have_text("Arena <b>study</b>")
+    press(desk, "Enrol…")
+    dialog.get_by_role("button", name="Enrol").dblclick()
+    phones = {}
+    for name in ("P01", "P02"):
+        press(desk.get_by_role("group", name=name), "Link…")
+        phones[name] = visit(dialog.get_by_role("link").inner_text(), 360, 740)
+        look(desk, "operator-link")
+        press(dialog, "Close")
+    first, second = phones.values()
+    expect(desk.get_by_role("button", name="Start trial 1")).to_be_disabled()
+    for phone, often in ((first, "Daily"), (second, "Never")):
+        phone.get_by_label(often).check()
+        look(phone, "participant-intake")
+        press(phone, "Send answers")
+    expect(first.get_by_text("Hold the <flag>.")).to_be_visible()
+
+    def begin(name):
+        desk.get_by_role("button", name=name, exact=True).first.dblclick()
+        expect(station.locator(".reading").filter(has_text="ms")).to_have_count(2)
+        expect(first.get_by_role("heading", name="Play now")).to_be_visible()
+
+    def rate(phone, points):
+        phone.get_by_label(str(points), exact=True).check()
+        phone.get_by_role("button", name="Send answers").dblclick()
+        expect(phone.get_by_text("About that round")).to_be_hidden()
+
+    begin("Start trial 1")
+    desk.reload()
+    expect(station.locator(".reading").first).to_have_text(re.compile(r"[456]\d\.\d ms"))
+    look(desk, "operator-playing")
+    look(first, "participant-playing")
+    press(station, "Stop")
+    first.get_by_label("Leave <now>").check()
+    first.get_by_label("Anything else?").fill("It felt <sticky>")
+    first.reload()
+    expect(first.get_by_label("Anything else?")).to_have_value("It felt <sticky>")
+    look(first, "participant-questions")
+    rate(first, 5)
+    rate(second, 5)
+
+    begin("Start trial 2")
+    press(station, "Void…")
+    dialog.get_by_label("Reason").fill("The mouse came unplugged")
+    press(dialog, "Void the trial")
+    begin("Repeat")
+    press(station, "Stop")
+    rate(first, 4)
+
+    lab.close(signal.SIGKILL)
+    expect(second.get_by_text("cannot be reached")).to_be_visible()
+    lab.open()
+    rate(second, 2)
+
+    for trial in (3, 4, 5):
+        begin(f"Start trial {trial}")
+        expect(first.get_by_text("Your role:")).to_contain_text("attacker" if trial == 3 else "defender")
+        press(station, "Stop")
+        rate(first, trial - 2)
+        press(desk, "Enter outcomes…")
+        dialog.get_by_label("Length").fill("61.5")
+        for index in (0, 1):
+            dialog.get_by_label("Kills").nth(index).fill(str(trial * 10 + index))
+        look(desk, "operator-outcomes")
+        press(dialog, "Save")
+        if trial < 5:
+            rate(second, 3)
+    press(desk, "Skip questions…")
+    press(dialog, "Skip")
+    expect(second.get_by_role("heading", name="Thank you")).to_be_visible()
+    (log := tmp_path / "log.csv").write_text("Trial;Participant;Kills\n2;P01;7\n2;P02;0\n")
+    press(desk, "Import outcomes…")
+    dialog.get_by_label("A table").set_input_files(log)
+    press(dialog, "Import")
+    expect(desk.get_by_text("Values: 2. Trials: 1.")).to_be_visible()
+    press(dialog, "Close")
+    desk.get_by_text("All trials: 5 of 5 played").click()
+    look(desk, "operator-done")
+    desk.set_viewport_size({"width": 360, "height": 740})
+    look(desk, "operator-phone")
+
+    def column(name, participant):
+        return lab.table("players").query("participant == @participant")[name].fillna(-1).tolist()
+
+    assert column("quality", "P01") == [5, 4, 1, 2, 3]
+    assert column("quality", "P02") == [5, 2, 3, 3, -1]
+    assert column("kills", "P01") == [-1, 7, 30, 41, 51]
+    assert column("role", "P02") == ["defender"] * 3 + ["attacker"] * 2
+    assert column("experience", "P02") == ["Never"] * 5
+    assert column("comment", "P01")[0] == "It felt <sticky>"
+    assert lab.table()["attempt"].tolist() == [1, 2, 1, 1, 1]
+
+    press(desk.get_by_role("group", name="P02"), "Withdraw…")
+    dialog.get_by_label("Type P02 to confirm").fill("P02")
+    press(dialog, "Delete for good")
+    expect(second.get_by_text("no longer valid")).to_be_visible()
+    expect(desk.get_by_text("An opponent has withdrawn")).to_be_visible()
+    assert lab.files_holding("P02") == []
+    assert column("quality", "P01") == [5, 4, 1, 2, 3]
+    assert errors == []

@@ -1,0 +1,196 @@
+"""The real console, with real links."""
+
+import json
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from laglab.captures.reader import read_capture
+from laglab.harness.results import open_run
+
+
+def test_two_stations_run_at_once_each_showing_its_own_delivered_latency(console):
+    lab = console("--stations", "2")
+    lab.enrol()
+    lab.enrol()
+    lab.post("start", trial=1, attempt=1, station=1)
+    assert "busy" in lab.post("start", 400, trial=3, attempt=1, station=1)["error"]
+    assert "trial 3 comes first" in lab.post("start", 400, trial=4, attempt=1, station=2)["error"]
+    lab.post("start", trial=3, attempt=1, station=2)
+    seats = [lab.crossing(station)["seats"][0] for station in (1, 2)]
+    assert {seat["requested_ms"] for seat in seats} == {46, 174}
+    assert [seat["rtt_ms"] for seat in seats] == pytest.approx([seat["requested_ms"] for seat in seats], abs=20)
+    assert lab.finish(1)["status"] == "ok"
+    assert lab.state()["stations"][1]["phase"] == "playing"
+    assert lab.finish(3, station=2)["status"] == "ok"
+    played = lab.table().query("status == 'ok'")
+    assert played[["participant", "lane"]].to_numpy().tolist() == [["P01", 1], ["P02", 2]]
+
+    assert lab.files_holding("PRIVATE") == []
+    packets = read_capture(lab.folder / "trials/0001-1/client.pcap")
+    assert len(packets) > 10
+    assert set(packets["status"]) == {"ok"}
+    assert packets["payload_bytes"].min() >= len("PRIVATE CHAT 0")
+
+
+def test_no_page_is_told_the_condition_when_the_operator_is_blind_too(console):
+    lab = console("--blind")
+    lab.enrol()
+    lab.enrol()
+    told = {}
+    for name, trial in (("P01", 1), ("P02", 3)):
+        lab.post("start", trial=trial, attempt=1, station=1)
+        seen = [lab.crossing(), lab.http.get(lab.link(name) + "state").json(), lab.finish(trial)]
+        seen += [lab.http.get(lab.link(name) + "state").json(), lab.trial(trial)]
+        for part in (seen[0], seen[2], seen[4]["last"]):
+            part.update(elapsed_s=0, started="")
+        told[name] = json.dumps(seen).replace(name, "ID").replace(f'"trial": {trial}', "TRIAL")
+    assert set(lab.table().query("status == 'ok'")["rtt_ms"]) == {46, 174}
+    assert told["P01"] == told["P02"]
+    assert "174" not in json.dumps([lab.trial(2), lab.trial(4)])
+
+
+def test_every_address_needs_a_token_and_a_participants_cannot_operate(console):
+    lab = console()
+    lab.enrol()
+    lab.enrol()
+    root, own = lab.url.partition("/o/")[0], lab.link("P01")
+    assert root.startswith("http://127.0.0.1:")
+    for wrong in ("/", "/docs", "/o/", "/o/x/state", "/o/%C3%A9/", "/p/1./state", own.replace("/p/1.", "/p/2.")):
+        assert lab.http.get(wrong if wrong.startswith("http") else root + wrong).status_code == 403
+    body = {"trial": 1, "attempt": 1, "station": 1}
+    assert lab.http.post(own.replace("/p/", "/o/") + "start", json=body).status_code == 403
+    assert lab.http.post(own + "start", json=body).status_code == 404
+    assert lab.http.get(own + "operator.js").status_code == 404
+    assert lab.http.post(own + "answers", content=b"x" * (2 << 20)).status_code == 413
+    assert lab.http.post(own + "answers", content=b"{").status_code == 422
+    assert lab.state()["stations"] == [None]
+    assert lab.files_holding(lab.url.split("/")[-2]) == []
+
+
+def test_asking_many_times_at_once_does_each_thing_once(console):
+    lab = console()
+
+    def four_times(url, **body):
+        with ThreadPoolExecutor(4) as pool:
+            return sorted(pool.map(lambda _: lab.http.post(url, json=body).status_code, range(4)))
+
+    assert four_times(lab.url + "enrol", party=1) == [200, 400, 400, 400]
+    assert "must answer first" in lab.post("start", 400, trial=1, attempt=1, station=1)["error"]
+    lab.post("skip", participant="P01")
+    assert four_times(lab.url + "start", trial=1, attempt=1, station=1) == [200] * 4
+    lab.crossing()
+    lab.finish(1)
+    lab.post("start", 400, trial=1, attempt=1, station=1)
+    answers = lab.link("P01") + "answers"
+    assert four_times(answers, trial=1, attempt=1, values={"quality": 9}) == [400] * 4
+    assert four_times(answers, trial=1, attempt=1, values={"quality": 4, "comment": "=1+1"}) == [200] * 4
+    four_times(answers, trial=1, attempt=1, values={"quality": 1})
+    assert "void that first" in lab.post("start", 400, trial=1, attempt=2, station=1)["error"]
+    assert len(open_run(lab.folder).attempts) == 1
+    assert lab.table("answers")["answer"].fillna("missing").tolist() == ["4", "missing", "'=1+1"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_restart_keeps_links_and_answers_and_leaves_the_cut_trial_to_the_operator(console, how):
+    lab = console()
+    lab.enrol()
+    links = lab.url, lab.link("P01")
+    lab.play(1)
+    lab.answer("P01", quality=2)
+    lab.post("start", trial=2, attempt=1, station=1)
+    lab.crossing()
+    lab.close(how)
+    lab.open()
+    assert (lab.url, lab.link("P01")) == links
+    assert lab.state()["stations"] == [None]
+    assert (lab.trial(2)["last"]["status"], lab.trial(2)["last"]["attempt"]) == ("failed", 1)
+    assert "stopped in mid-trial" in lab.trial(2)["last"]["reason"]
+    assert lab.files_holding("PRIVATE") == []
+    assert lab.play(2, attempt=2)["status"] == "ok"
+    lab.answer("P01", quality=5)
+    assert lab.table()[["quality", "attempt"]].to_numpy().tolist() == [[2, 1], [5, 2]]
+
+
+def test_a_game_started_by_hand_crosses_the_link_and_a_player_who_never_joins_is_noticed(console, laglab):
+    lab = console(players=2, launch="", session='practice = 0\ncaptures = "whole"')
+    lab.enrol()
+
+    def enter(host, *arguments):
+        command = [sys.executable, "-m", "laglab", "session", "enter", lab.folder, host, "--", sys.executable]
+        return subprocess.Popen([*command, "game.py", *arguments], cwd=lab.study.parent, stdout=subprocess.PIPE)
+
+    with enter("server") as server, enter("player1", "{server}") as game:
+        lab.post("start", trial=1, attempt=1, station=1)
+        lab.until(lambda: lab.state()["stations"][0]["seats"][0]["rtt_ms"])
+        assert game.stdout.readline() == b"joined 10.77.0.2\n"
+        assert not lab.state()["stations"][0]["seats"][1]["traffic"]
+        last = lab.finish(1)
+        assert (server.wait(30), game.wait(30)) == (0, 0)
+    assert (last["status"], last["reason"]) == ("unfaithful", "no packet of player 2 crossed the router")
+    assert lab.state()["stations"] == [None]
+    assert sorted(lab.files_holding("PRIVATE")) == ["client.pcap", "server.pcap"]
+    assert "no station 2" in laglab("session", "enter", lab.folder, "server", "--station=2", "true", status=2).stderr
+    assert "console is running" in laglab("session", "withdraw", lab.folder, "P01", "--yes", status=2).stderr
+
+
+def test_another_workload_gives_its_own_outcomes_and_can_be_aborted(console, tmp_path):
+    (study := tmp_path / "echo.toml").write_text("""
+        [workload]
+        kind = "command"
+        server = ["{python}", "-m", "laglab.experiments.echo", "serve"]
+        client = ["{python}", "-m", "laglab.experiments.echo", "probe", "{server}", "--count=300"]
+        port = 7007
+        [link]
+        rtt = "60ms"
+        [audit]
+        tolerance = "20ms"
+        [session]
+        captures = "none"
+    """)
+    lab = console(study=study)
+    lab.enrol("ann-7")
+    assert "operator stopped it" in lab.play(1)["reason"]
+    lab.post("start", trial=2, attempt=1, station=1)
+    lab.until(lambda: lab.trial(2)["last"])
+    row = lab.table().iloc[1]
+    assert (row["participant"], row["status"], row["practice"]) == ("ann-7", "ok", False)
+    assert row["median_rtt_ms"] == pytest.approx(60, abs=20)
+    assert not list(lab.folder.rglob("*.pcap"))
+
+
+def test_a_timed_trial_ends_by_itself_and_a_changed_study_is_refused(console, study_file, laglab):
+    lab = console(launch='duration = "300ms"')
+    lab.enrol()
+    lab.post("start", trial=1, attempt=1, station=1)
+    assert lab.until(lambda: lab.trial(1)["last"])["reason"].startswith("no packet")
+    lab.close(signal.SIGKILL)
+    changed = study_file(launch='duration = "300ms"', session="practice = 2")
+    assert "practice was 0" in laglab("console", changed, "--out", lab.folder, "--port=0", status=2).stderr
+
+
+def test_withdrawal_in_mid_trial_leaves_no_trace_and_frees_the_order(console, laglab):
+    lab = console()
+    lab.enrol("LEAVER")
+    lab.enrol("STAYER")
+    for name, trial in (("LEAVER", 1), ("STAYER", 3)):
+        lab.play(trial)
+        lab.answer(name, quality=3, comment=f"words of {name} " * 100)
+    lab.post("void", trial=1, attempt=1, reason="LEAVER sneezed")
+    laglab("report", lab.folder, "--export")
+    link, order = lab.link("LEAVER"), lab.table()["condition"].tolist()[:2]
+    lab.post("start", trial=2, attempt=1, station=1)
+    lab.crossing()
+    assert {"results.sqlite", "trials.csv", "report.html"} <= set(lab.files_holding("LEAVER"))
+    lab.post("withdraw", participant="LEAVER")
+    assert lab.files_holding("LEAVER") == []
+    assert [path.name for path in (lab.folder / "trials").iterdir()] == ["0003-1"]
+    assert not (lab.folder / "figures").exists()
+    assert lab.http.get(link + "state").status_code == 403
+    lab.enrol()
+    assert lab.table().query("participant == 'P03'")[["trial", "condition"]].T.to_numpy().tolist() == [[5, 6], order]
+    lab.close()
+    assert "1 more withdrew" in (lab.folder / "report.html").read_text()
+    assert "results.sqlite" in lab.files_holding("words of STAYER")
