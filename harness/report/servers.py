@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -98,10 +99,9 @@ def discovery_section(
     return Section("Discovery", [*notices, *parts])
 
 
-def _discovery_run(run: Run) -> list[Section]:
+def _compared(run: Run) -> tuple[list[dict[str, Any]], list[figures.Search]]:
+    """For each condition of a `discovery` run: its mean outcomes, and its first search."""
     kept = [attempt for attempt in run.last_attempts.values() if attempt.status == "ok" and attempt.faithful]
-    if not kept:
-        return []
     planned = {trial.trial: trial for trial in run.planned}
     conditions = {attempt.trial: planned[attempt.trial].condition for attempt in kept}
     rows, searches = [], []
@@ -114,20 +114,45 @@ def _discovery_run(run: Run) -> list[Section]:
         name = ", ".join([story["strategy"], *(f"{key} {value}" for key, value in others.items())])
         points = np.array(story["sent_s"]), np.array(story["rtt_ms"])
         searches.append(figures.Search(name, *points, story["stop_s"], story["threshold_ms"]))
-    about = "The table has means over trials. The figure samples the first trial of each of the first 20 conditions."
-    return [discovery_section(pd.DataFrame(rows), searches[:20], [GENERATED, about])]
+    return rows, searches
 
 
 def server_sections(run: Run) -> list[Section]:
     """What the report of a `probe` or `discovery` run adds. For any other run, nothing."""
     if run.facts["workload"] == "discovery":
-        return _discovery_run(run)
+        rows, searches = _compared(run)
+        about = (
+            "The table has means over trials. The figure samples the first trial of each of the first 20 conditions."
+        )
+        return [discovery_section(pd.DataFrame(rows), searches[:20], [GENERATED, about])] if rows else []
     if run.facts["workload"] != "probe":
         return []
     try:
         return selection_sections(from_run(run))
     except InputError as error:
         return [Section("Choosing a server", [Notice(f"{error}.")])]
+
+
+def server_sentences(run: Run) -> list[str]:
+    """The result of a `probe` or `discovery` run, in a few lines."""
+    if run.facts["workload"] == "discovery":
+        return [
+            f"{row['strategy']}: {row['probes']:,.0f} probes in {row['time_s']:.1f} s found {row['found']:,.0f} of "
+            f"{row['playable']:,.0f} playable servers, on a generated Internet."
+            for row in _compared(run)[0]
+        ]
+    try:
+        gathered = from_run(run)
+    except InputError:
+        return []
+    ranked, rounds = select_servers(gathered.observations), gathered.observations["round"].nunique()
+    counts, best = ", ".join(f"{(ranked['class'] == name).sum():,} {name}" for name in CLASSES), ranked.iloc[0]
+    sentences = [f"Of {len(ranked):,} {'generated ' * gathered.generated}servers in {rounds:,} rounds: {counts}."]
+    if best["usable"]:
+        sentences.append(
+            f"The best is {best['server']}: mean {best['mean_ms']:.0f} ms, deviation {best['sd_ms']:.0f} ms."
+        )
+    return sentences + [f"Note: {note}." for note in gathered.notes]
 
 
 def write_folder(folder: Path, title: str, sections: Sequence[Section], tables: dict[str, pd.DataFrame]) -> Path:

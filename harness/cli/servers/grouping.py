@@ -162,4 +162,4 @@ def match(
         ]
         o.say_rows(rows, ["group", "size", "diameter_ms", "mean_ms", "players"])
         proof = "No group beats the first." if found.optimal else "A better group may exist."
-        note(f"{len(found.unmatched):,} players are left. {proof}")
+        note(f"Players left over: {len(found.unmatched):,}. {proof}")
