@@ -41,8 +41,8 @@ def _jitter_problems(step: Impairment, packets_per_second: float) -> Iterator[Pr
         yield Problem(("jitter",), "jitter-near-delay", message)
     if not step.reorder and ordered - clipped > max(NS_PER_MS, 0.02 * clipped):
         message = (
-            f"{asked} delivers a mean of about {_ms(ordered)} at {packets_per_second:g} packets a second, since packets "
-            "wait for those ahead; set reorder = true, or state your traffic in packets_per_second"
+            f"{asked} delivers a mean of about {_ms(ordered)} at {packets_per_second:g} packets a second, since "
+            "packets wait for those ahead; set reorder = true, or state your traffic in packets_per_second"
         )
         yield Problem(("jitter",), "ordered-jitter", message)
 

@@ -89,7 +89,7 @@ def show_rules() -> dict[str, Any]:
         failure = state_path(".failure").read_text() if state_path(".failure").exists() else None
         if state_path(".journal").exists():
             failure = "the supervisor was killed, and part of its rules may still hold; run `laglab link clear`"
-    return {"applied": False, "rules": [], "failure": failure}
+    return {"applied": False, "rules": [], "warnings": [], "failure": failure}
 
 
 def clear_rules() -> bool:

@@ -112,8 +112,8 @@ class Link:
             steps = tuple(replace(step, delay_ns=step.delay_ns - base_rtt_ns // 2) for step in timeline.steps)
             if any(step.delay_ns < 0 for step in steps):
                 raise InputError(
-                    f"a one-way delay is less than half of the testbed's own round trip of {format_duration(base_rtt_ns)}, "
-                    "which rtt_includes_base cannot take away; ask for more"
+                    "a one-way delay is less than half of the testbed's own round trip of "
+                    f"{format_duration(base_rtt_ns)}, which rtt_includes_base cannot take away; ask for more"
                 )
             timelines.append(replace(timeline, steps=steps))
         return Link(*timelines)

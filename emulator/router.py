@@ -98,13 +98,7 @@ class Router:
             engine = engine_kind(name)(self._netlink, job)
             applied = Applied(rules, name, job, engine, entry)
             engine.read()
-            with attempting("divert forwarded packets to the engine"):
-                for out, source, version in itertools.product(job.interfaces, job.interfaces, ETHER_TYPES):
-                    # Only a forwarded packet has an incoming interface, so the router's own traffic never matches.
-                    priority = diversion_priority(job.number, version)
-                    self._netlink.add(
-                        u32_filter(out.index, priority, version, [], engine.action(out), indev=source.name)
-                    )
+            self._divert(job, engine)
             self._verify_diversion(job)
         except BaseException:
             try:
@@ -127,6 +121,15 @@ class Router:
         if not any(qdisc.kind == "clsact" for qdisc in self._netlink.dump(QDISC, index)):
             self._journal.note("clsact", index=index)
             self._netlink.add(TcObject(QDISC, index, CLSACT, "clsact", CLSACT_HANDLE))
+
+    def _divert(self, job: Job, engine: Engine) -> None:
+        with attempting("divert forwarded packets to the engine"):
+            for out, source, version in itertools.product(job.interfaces, job.interfaces, ETHER_TYPES):
+                # Only a forwarded packet has an incoming interface, so the router's own traffic never matches.
+                priority = diversion_priority(job.number, version)
+                self._netlink.add(
+                    u32_filter(out.index, priority, version, [], engine.action(out), indev=source.name)
+                )
 
     def _verify_diversion(self, job: Job) -> None:
         wanted = {(diversion_priority(job.number, v), each.name) for v in ETHER_TYPES for each in job.interfaces}

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -18,6 +19,7 @@ from typing import Any
 
 from .control import Order
 from .errors import InputError, RunError
+from .nat import translates_sources
 from .ownership import journaled_router, recover, router_lock, state_path
 from .router import Router
 
@@ -59,6 +61,7 @@ class _Worker:
             "interfaces": [interface.name for interface in applied.job.interfaces],
             "supervisor_pid": os.getpid(),
             "dropped": reading.dropped,
+            "warnings": list(_warnings(reading.dropped)),
             "rules": [
                 {"rule": r.label, "host": str(r.host), "protocol": r.protocol, "port": r.port, "up": up, "down": down}
                 for r, up, down in zip(applied.rules, queues[::2], queues[1::2], strict=True)
@@ -97,6 +100,16 @@ class _Worker:
             if listener in ready:
                 self.answer(Connection(listener.accept()[0].detach()))
             self._router.retire()
+
+
+def _warnings(dropped: int) -> Iterator[str]:
+    if dropped:
+        yield f"the engine could not keep up, and dropped {dropped} packets that no rule asked it to"
+    if translates_sources():
+        yield (
+            "this router has source NAT rules, and a packet whose source they change no longer matches its rule, so it "
+            "goes up unimpaired; check the counts, and translate on another machine or impair only [rule.down]"
+        )
 
 
 def _now() -> str:

@@ -41,7 +41,7 @@ def serve(port: int) -> None:
 
 
 def probe(address: str, port: int, count: int, interval_s: float, patience_s: float) -> list[float]:
-    """Round trips in milliseconds, less the server's own time. Gaps vary, so that probes keep no step with other traffic."""
+    """Round trips in milliseconds, less the server's own time. Gaps vary, to keep no step with other traffic."""
     sent_ns: list[int] = []
     rtts: dict[int, float] = {}
     with _stamping(socket.AF_INET) as udp:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def laglab_link() -> Iterator[Callable[..., "LiveLink"]]:
-    """Call with link keys, as in `laglab_link(rtt="100ms")`, for a client and a server that last until the test ends."""
+    """Call with link keys, as in `laglab_link(rtt="100ms")`, for a client and a server that last the test."""
     from .livelink import open_link
 
     with ExitStack() as stack:

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 from ..distributions import jitter_table
 from ..link import Impairment, Timeline
-from ..units import NS_PER_MS, format_duration, format_share
+from ..units import NS_PER_MS, format_duration, format_rate, format_share
 
 TABLE_SCALE = 8192
 MAX_SPREAD_NS = 2**31 - 1
 SHORTEST_STEP_NS = 5 * NS_PER_MS
-ENDLESS_RATE = 2**58  # bytes a second. Any rate makes netem keep order, and this one takes no time.
+ENDLESS_RATE = 10**15 // 8  # bytes a second. Any rate makes netem keep order, and this one takes no time.
 ENDLESS_LIMIT = 2**31 - 1  # the delay line holds whatever arrives, so that all of its drops are requested loss
 _CERTAIN = 2**32 - 1
 
@@ -43,7 +43,7 @@ class Netem:
         if self.duplicate:
             words.append(f"duplicate {format_share(self.duplicate / _CERTAIN)}")
         if self.rate:
-            words.append(f"rate {self.rate * 8}bit" + (f" {self.overhead}" if self.overhead else ""))
+            words.append(f"rate {format_rate(self.rate * 8).removesuffix('/s')}" + (f" {self.overhead}" if self.overhead else ""))
         return " ".join(words)
 
 

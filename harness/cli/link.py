@@ -37,8 +37,6 @@ def _say_status(status: dict[str, Any]) -> None:
         for way in ("up", "down")
     ]
     say_table(["rule", "way", *counts, "link"], rows)
-    if status["dropped"]:
-        warn(f"the engine could not keep up, and dropped {status['dropped']} packets that no rule asked it to")
 
 
 def _dry_run(file: "LinkFile", interfaces: list[str], as_json: bool) -> None:
@@ -92,6 +90,8 @@ def apply(
     status = apply_rules(
         file.rules, engine=file.engine, interfaces=interfaces, replace=replace, for_s=for_s, source=source
     )
+    for warning in status["warnings"]:
+        warn(warning)
     if not status["changed"]:
         note("these rules were in place already")
     say_json(status) if as_json else _say_status(status)
@@ -103,6 +103,8 @@ def show(as_json: JsonFlag = False) -> None:
     from ...emulator.control import show_rules
 
     status = show_rules()
+    for warning in status["warnings"]:
+        warn(warning)
     if as_json:
         say_json(status)
     elif status["applied"]:
