@@ -1,11 +1,18 @@
 """The `[testbed]` table of a study file."""
 
-from typing import Literal
+import os.path
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ..emulator.engine import EngineName
 from ..emulator.validation import Table
+
+if TYPE_CHECKING:
+    from .study import Study
+
+VAGRANT = "vagrant"
 
 
 class TestbedSettings(Table):
@@ -13,8 +20,34 @@ class TestbedSettings(Table):
 
     __test__ = False  # to pytest, which would collect it by its name
 
-    kind: Literal["local"] = "local"
+    kind: Literal["local", "ssh"] = "local"
+    inventory: str | None = Field(
+        default=None, min_length=1, description='For ssh: a file that names the machines, or "vagrant".'
+    )
     engine: EngineName = Field(default="auto", description="auto is netem where the kernel has it, and else wire.")
     recorder: Literal["builtin", "pyshark"] = "builtin"
     snap_length: int = Field(default=65535, ge=96, le=65535, description="The bytes kept of each frame.")
     rtt_includes_base: bool = Field(default=False, description="Count the testbed's own round trip toward rtt.")
+
+    @model_validator(mode="after")
+    def _inventory_is_for_ssh(self) -> Self:
+        if self.inventory and self.kind != "ssh":
+            raise ValueError('an inventory needs kind = "ssh"')
+        return self
+
+
+def settings_for(choice: str | None, settings: TestbedSettings | None = None) -> TestbedSettings:
+    """The settings, moved to what `--testbed` names: "local", "vagrant" or an inventory file."""
+    settings = settings or TestbedSettings()
+    if choice is None:
+        return settings
+    if choice == "local":
+        return settings.model_copy(update={"kind": "local", "inventory": None})
+    inventory = choice if choice == VAGRANT else os.path.abspath(os.path.expanduser(choice))
+    return settings.model_copy(update={"kind": "ssh", "inventory": inventory})
+
+
+def on_testbed(study: "Study", choice: str | None) -> "Study":
+    """The same study, on what `--testbed` names."""
+    testbed = settings_for(choice, study.settings.testbed)
+    return replace(study, settings=study.settings.model_copy(update={"testbed": testbed}))

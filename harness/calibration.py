@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..emulator.errors import InputError
 from ..emulator.link import Impairment, Link
 from ..emulator.units import NS_PER_MS, NS_PER_S
 from ..experiments.echo import PORT
@@ -57,12 +58,21 @@ def _round_trips_ms(testbed: Testbed, rtt_ns: int | None) -> list[float]:
 
 def base_rtt_ms(testbed: Testbed) -> float:
     """The median round trip between a client and the server with no link applied."""
+    if testbed.stations:  # real machines, which may be unmanaged, are pinged at the start of every trial
+        with tempfile.TemporaryDirectory(prefix="laglab-") as folder, testbed.hosts(Path(folder)) as hosts:
+            (station,) = hosts.describe()
+        if station["base_rtt_ms"] is None:
+            raise InputError(
+                f"the base round trip of {station['station']} cannot be measured ahead: it and the server must both "
+                "be in the inventory and answer the router's ping; turn off rtt_includes_base"
+            )
+        return station["base_rtt_ms"]
     return statistics.median(_round_trips_ms(testbed, None))
 
 
 def calibrate(testbed: Testbed, rtts_ns: Sequence[int], tolerance_ns: int = NS_PER_MS) -> Calibration:
     """A level passes with nothing lost, its median error within the tolerance and its 95th percentile within five."""
-    base_ms, tolerance_ms, levels = base_rtt_ms(testbed), tolerance_ns / NS_PER_MS, []
+    base_ms, tolerance_ms, levels = statistics.median(_round_trips_ms(testbed, None)), tolerance_ns / NS_PER_MS, []
     for rtt_ns in rtts_ns:
         measured = _round_trips_ms(testbed, rtt_ns)
         errors = sorted(each - base_ms - rtt_ns / NS_PER_MS for each in measured)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from ..experiments.study import Study
+from ..experiments.workload import Workload
 
 MAX_LANES = 256
 OVERHEAD_S = 0.5  # of one trial: namespaces, captures and the audit
@@ -14,6 +15,10 @@ _LANE_BYTES = 150 << 20
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def distinct_workloads(study: Study) -> list[Workload]:
+    return list({repr(condition.workload): condition.workload for condition in study.conditions}.values())
 
 
 def default_lanes(study: Study) -> int:

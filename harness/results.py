@@ -21,7 +21,8 @@ _PER_DIRECTION = {
 }
 _MEASURED = [f"delivered_{direction}_{name}" for name in _PER_DIRECTION for direction in ("up", "down")]
 _TRAILING = [*_MEASURED, "recorder_drops", "attempt", "seed", "lane", "started", "attempt_s", "folder", "reason"]
-RESERVED_COLUMNS = frozenset([*_LEADING, *_TRAILING, "player"])
+_PLACE = ["machine", "station", "base_rtt_ms", "local_latency_ms", "station_frame_rate"]  # only where they are known
+RESERVED_COLUMNS = frozenset([*_LEADING, *_TRAILING, *_PLACE, "player"])
 
 
 def delivered(audit: Sequence[Mapping[str, Any]], base_rtt_ms: float) -> dict[str, float]:
@@ -37,6 +38,15 @@ def delivered(audit: Sequence[Mapping[str, Any]], base_rtt_ms: float) -> dict[st
     if audit:
         row["recorder_drops"] = max(queue["recorder_drops"] for queue in audit)
     return row
+
+
+def _place(machine: str, stations: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Where it ran. A number is the mean over the stations, if all of them have one."""
+    row: dict[str, Any] = {"machine": machine, "station": "+".join(station["station"] for station in stations)}
+    for name in _PLACE[2:]:
+        if stations and None not in (values := [station[name] for station in stations]):
+            row[name] = sum(values) / len(values)
+    return {name: value for name, value in row.items() if value != ""}
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,7 @@ class Run:
             return row
         names = ("status", "faithful", "attempt", "lane", "started", "folder", "reason")
         row |= {name: getattr(attempt, name) for name in names} | {"attempt_s": round(attempt.duration_s, 3)}
+        row |= _place(attempt.machine, attempt.stations[player - 1 : player] if player else attempt.stations)
         base_rtt_ms = self.facts.get("base_rtt_ms") or 0  # stored only where the study's rtt includes it
         if player is None:
             return {**row, **delivered(attempt.audit, base_rtt_ms), **attempt.outcomes}
@@ -108,7 +119,8 @@ class Run:
 
     def _table(self, rows: list[dict[str, Any]], middle: Sequence[str]) -> pd.DataFrame:
         about = self.people.columns(1 if "player" in middle else WHOLE_TRIAL) if self.people else []
-        table = pd.DataFrame(rows, columns=[*_LEADING, *self.factors, *about, *middle, *_TRAILING])
+        place = [name for name in _PLACE if any(name in row for row in rows)]
+        table = pd.DataFrame(rows, columns=[*_LEADING, *self.factors, *about, *middle, *place, *_TRAILING])
         return table.astype({"attempt": "Int64", "lane": "Int64", "recorder_drops": "Int64", "faithful": bool})
 
     @cached_property

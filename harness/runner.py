@@ -2,28 +2,34 @@
 
 import shutil
 import time
+import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from statistics import fmean
 from threading import Semaphore
+from typing import TYPE_CHECKING, Any
 
 from ..emulator.errors import InputError, RunError
 from ..emulator.netem.settings import refusals
 from ..emulator.units import NS_PER_MS
 from ..experiments.study import Study, load_study
+from ..experiments.testbed import on_testbed
 from .calibration import base_rtt_ms
 from .export import write_tables
-from .lanes import Throttle, makespan_s, usable_cores
+from .lanes import Throttle, distinct_workloads, makespan_s, usable_cores
 from .plan import Plan, differences, environment, plan_study, run_facts
 from .results import Run, open_run
 from .store import STORE_NAME, Attempt, PlannedTrial, Store, check_run_folder, write_store
-from .testbeds.seam import Testbed, open_testbed
+from .testbeds.seam import Testbed, TestbedLost, open_testbed
 from .trial import Bench
+
+if TYPE_CHECKING:
+    from .cluster.trials import ClusterBench
 
 _STAGGER_S = 0.15  # between starts, so that programs do not all load at once
 _LEAST_FREE_BYTES = 8 << 20
@@ -39,15 +45,16 @@ class Progress:
     again: bool = False  # whether its trial will be tried again
 
 
-def _refuse_obstacles(study: Study) -> None:
-    workloads = {repr(condition.workload): condition.workload for condition in study.conditions}
-    problems = [problem for workload in workloads.values() for problem in workload.problems(study.folder)]
-    if study.settings.testbed.recorder == "pyshark":
-        from ..captures.recording import recording_problems
-
-        problems += recording_problems()
-    if problems:
+def _refuse_obstacles(plan: Plan, testbed: Testbed) -> None:
+    study = plan.study
+    if problems := testbed.problems(distinct_workloads(study)):
         raise InputError(f"{study.path}: " + "; ".join(dict.fromkeys(problems)))
+    clients = max(len(condition.links) for condition in study.conditions)
+    if (room := testbed.lanes(clients)) is not None and plan.lanes > room:
+        raise InputError(
+            f"{plan.lanes} trials at once need {plan.lanes * clients} clients, "
+            f"and the inventory has {len(testbed.stations)}"
+        )
 
 
 def _refuse_links(study: Study, engine: str, base_ms: float | None) -> None:
@@ -70,7 +77,8 @@ def _resumed(store: Store, plan: Plan, engine: str, folder: Path) -> Plan:
         changes.append(f"the engine was {facts['engine']} and would now be {engine}")
     if changes:
         raise InputError(
-            f"{study.path} has changed since the run in {folder} began: {changes[0]}; undo that, or choose another --out"
+            f"{study.path} has changed since the run in {folder} began: {changes[0]}; "
+            "undo that, or choose another --out"
         )
     store.set_fact("environments", [*facts["environments"], environment(plan)])
     return replace(plan, seed=facts["seed"], trials=store.trials())
@@ -133,7 +141,12 @@ class _Running:
 
 
 def _run_trials(
-    bench: Bench, plan: Plan, store: Store, schedule: _Schedule, throttle: Throttle, watch: Callable[[Progress], None]
+    bench: "Bench | ClusterBench",
+    plan: Plan,
+    store: Store,
+    schedule: _Schedule,
+    throttle: Throttle,
+    watch: Callable[[Progress], None],
 ) -> None:
     running: dict[Future[Attempt], _Running] = {}
     gap_s = plan.study.settings.design.every or _STAGGER_S
@@ -146,7 +159,7 @@ def _run_trials(
         watch(Progress(done, len(plan.trials), throttle.lanes, left_s, attempt, again))
 
     # The testbed closes first, which ends the trials that the pool would otherwise wait for.
-    with ThreadPoolExecutor(plan.lanes) as pool, closing(bench.testbed):
+    with ThreadPoolExecutor(plan.lanes) as pool, closing(bench):
         tell()
         while schedule.waiting or running:
             has_room = schedule.waiting and len(running) < throttle.lanes
@@ -172,8 +185,52 @@ def _run_trials(
                 tell()
 
 
-def _measured_base_ms(study: Study, testbed: Testbed) -> float | None:
-    return base_rtt_ms(testbed) if study.settings.testbed.rtt_includes_base else None
+@contextmanager
+def _begun(
+    plan: Plan, folder: Path, resume: bool, engine: str, measure_base_ms: Callable[[], float], machines: Sequence[Any]
+) -> Iterator[tuple[Store, Plan, int]]:
+    """The store, the plan that it holds, and the round trip to take off each link. A refusal leaves no folder."""
+    study, is_new = plan.study, not (folder / STORE_NAME).exists()
+    counts_base = study.settings.testbed.rtt_includes_base
+    base_ms = measure_base_ms() if counts_base and is_new else None
+    _refuse_links(study, engine, base_ms)
+    with write_store(folder, resume=resume) as store:
+        if store.is_blank:
+            base_ms = measure_base_ms() if counts_base and not is_new else base_ms
+            store.begin(run_facts(plan, engine, base_ms), plan.trials)
+        else:
+            plan, base_ms = _resumed(store, plan, engine, folder), store.facts()["base_rtt_ms"]
+        known = store.facts().get("machines", [])
+        if more := [machine for machine in machines if machine not in known]:
+            store.set_fact("machines", known + more)
+        yield store, plan, round((base_ms or 0) * NS_PER_MS)
+
+
+@contextmanager
+def open_bench(plan: Plan, folder: Path, *, resume: bool, crowded: bool) -> Iterator[tuple[Bench, Store, Plan]]:
+    """Check everything, open the testbed, and begin or resume the run in `folder`."""
+    check_run_folder(folder, resume=resume)
+    study = plan.study
+    with closing(open_testbed(study.settings.testbed, study.folder)) as testbed:
+        _refuse_obstacles(plan, testbed)
+        begun = _begun(plan, folder, resume, testbed.engine, lambda: base_rtt_ms(testbed), testbed.describe())
+        with begun as (store, plan, base_ns):
+            chores = Semaphore(max(1, usable_cores() // 2))
+            yield Bench(study, testbed, folder, plan.seed, crowded, base_ns, chores), store, plan
+
+
+@contextmanager
+def _open_cluster_bench(
+    plan: Plan, folder: Path, resume: bool, scheduler: str, lanes: int | None
+) -> Iterator[tuple["ClusterBench", Store, Plan]]:
+    from .cluster.trials import ClusterBench, open_trial_cluster
+
+    check_run_folder(folder, resume=resume)
+    with open_trial_cluster(scheduler, plan.study, lanes) as cluster:
+        plan = replace(plan, lanes=min(lanes or cluster.lanes, cluster.lanes, len(plan.trials)))
+        with _begun(plan, folder, resume, cluster.engine, cluster.base_rtt_ms, cluster.describe()) as begun:
+            store, plan, base_ns = begun
+            yield ClusterBench(cluster, folder, plan.seed, base_ns), store, plan
 
 
 def run_study(
@@ -183,32 +240,35 @@ def run_study(
     lanes: int | None = None,
     resume: bool = False,
     retry_failed: bool = False,
+    testbed: Path | str | None = None,
+    scheduler: str | None = None,
     watch: Callable[[Progress], None] = lambda progress: None,
+    warn: Callable[[str], None] = warnings.warn,
 ) -> Run:
-    """Run a study into the folder `out`, and write its trials.csv. `write_report` makes the report."""
+    """Run a study into the folder `out`, and write its trials.csv. `write_report` makes the report.
+
+    `testbed` is an inventory file, "vagrant" or "local". `scheduler` is the address of a Dask cluster.
+    """
     study = study if isinstance(study, Study) else load_study(study)
+    study = on_testbed(study, None if testbed is None else str(testbed))
     folder, plan = Path(out), plan_study(study, lanes=lanes)
-    check_run_folder(folder, resume=resume)
-    _refuse_obstacles(study)
     with ExitStack() as stack:
-        testbed = stack.enter_context(closing(open_testbed(study.settings.testbed)))
-        is_new = not (folder / STORE_NAME).exists()
-        base_ms = _measured_base_ms(study, testbed) if is_new else None
-        _refuse_links(study, testbed.engine, base_ms)
-        store = stack.enter_context(write_store(folder, resume=resume))
-        if store.is_blank:
-            base_ms = base_ms if is_new else _measured_base_ms(study, testbed)
-            store.begin(run_facts(plan, testbed.engine, base_ms), plan.trials)
+        if scheduler is None:
+            bench, store, plan = stack.enter_context(open_bench(plan, folder, resume=resume, crowded=plan.lanes > 1))
         else:
-            plan, base_ms = _resumed(store, plan, testbed.engine, folder), store.facts()["base_rtt_ms"]
-        chores = Semaphore(max(1, usable_cores() // 2))
-        bench = Bench(study, testbed, folder, plan.seed, plan.lanes > 1, round((base_ms or 0) * NS_PER_MS), chores)
+            bench, store, plan = stack.enter_context(_open_cluster_bench(plan, folder, resume, scheduler, lanes))
+        for warning in bench.warnings:
+            warn(warning)
         schedule = _Schedule(plan, store.attempts(), retry_failed)
         try:
             _run_trials(bench, plan, store, schedule, Throttle(plan.lanes, adapts=lanes is None), watch)
-        except BaseException:
+        except BaseException as error:
             with suppress(OSError, InputError, RunError):
                 write_tables(open_run(folder))
+            if isinstance(error, TestbedLost):
+                raise TestbedLost(
+                    f"{error}; finished trials are kept, and `--out {folder} --resume` goes on"
+                ) from error
             raise
         write_tables(run := open_run(folder))
     return run

@@ -25,7 +25,8 @@ _TABLES = [
         trial INTEGER NOT NULL REFERENCES trials, attempt INTEGER NOT NULL, status TEXT NOT NULL,
         faithful INTEGER NOT NULL, reason TEXT NOT NULL, folder TEXT NOT NULL, started TEXT NOT NULL,
         duration_s REAL NOT NULL, lane INTEGER NOT NULL, outcomes TEXT NOT NULL, players TEXT NOT NULL,
-        audit TEXT NOT NULL, story TEXT NOT NULL, PRIMARY KEY (trial, attempt))""",
+        audit TEXT NOT NULL, story TEXT NOT NULL, machine TEXT NOT NULL DEFAULT '',
+        stations TEXT NOT NULL DEFAULT '[]', PRIMARY KEY (trial, attempt))""",
 ]
 _PEOPLE_TABLES = [  # only in a run with people
     """CREATE TABLE participants (
@@ -45,7 +46,7 @@ _PEOPLE_TABLES = [  # only in a run with people
         PRIMARY KEY (trial, attempt))""",
 ]
 _JSON_COLUMNS = {"value", "player_rtt_ms", "factors", "outcomes", "players", "audit", "story"}
-_JSON_COLUMNS |= {"intake", "people", "fields"}
+_JSON_COLUMNS |= {"intake", "people", "fields", "stations"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Attempt:
     players: Sequence[Mapping[str, float]] = ()
     audit: Sequence[Mapping[str, Any]] = ()  # one entry a rule and direction
     story: Mapping[str, Any] = field(default_factory=dict)
+    machine: str = ""  # in a cluster, the worker that ran it
+    stations: Sequence[Mapping[str, Any]] = ()  # on real machines, each client's own columns
 
 
 class Store:

@@ -1,28 +1,37 @@
 """One attempt at one trial: apply the link, record, run the workload, and audit."""
 
+import shutil
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from threading import Semaphore
+from typing import Any
 
 from ..captures.errors import CaptureError, RecordingError
 from ..emulator.errors import InputError, RunError
 from ..experiments.order import derive_seed
 from ..experiments.study import Study
-from ..experiments.workload import Result, Stage, numbers_in
+from ..experiments.workload import Result, Stage, Workload, numbers_in
 from .audit.verdict import Audit, audit_trial
 from .results import RESERVED_COLUMNS
 from .store import Attempt, PlannedTrial
-from .testbeds.seam import Testbed, addresses_of, player_rules
+from .testbeds.seam import Hosts, Testbed, TestbedLost, addresses_of, player_rules
 
 _REASONS_KEPT = 4
 
+Play = Callable[[Workload, Stage, Hosts], Result]
 
-def _fresh_folder(folder: Path) -> None:
+
+def attempt_folder(trial: int, attempt: int) -> str:
+    """Relative to the run folder."""
+    return f"trials/{trial:04}-{attempt}"
+
+
+def fresh_folder(folder: Path) -> None:
     """What an interrupted attempt left is moved aside."""
     if folder.exists():
         names = (folder.with_name(f"{folder.name}-interrupted-{number}") for number in range(1, 10**6))
@@ -54,13 +63,15 @@ class Bench:
     base_rtt_ns: int  # taken off each link, where the study's rtt is the total
     chores: Semaphore  # held to set up or to audit, so that these bursts of work leave the running games some CPU
 
-    def _play(self, trial: PlannedTrial, number: int, folder: Path) -> tuple[Result, Audit]:
+    def _play(
+        self, trial: PlannedTrial, number: int, lane: int, folder: Path, play: Play | None
+    ) -> tuple[Result, Audit, Sequence[dict[str, Any]]]:
         condition = self.study.conditions[trial.condition - 1]
         workload, networks = condition.workload, condition.workload.server_networks()
         with ExitStack() as stack:
             with self.chores:
                 hosts = stack.enter_context(
-                    self.testbed.hosts(folder, len(condition.links), networks, crowded=self.crowded)
+                    self.testbed.hosts(folder, len(condition.links), networks, crowded=self.crowded, lane=lane)
                 )
                 rules = [
                     *workload.rules([client.address for client in hosts.clients], self.study.folder),
@@ -75,7 +86,7 @@ class Bench:
             background = condition.background.start(stage) if condition.background else []
             hosts.start_clock(with_first_client=True)
             try:
-                result = workload.run(stage)
+                result = play(workload, stage, hosts) if play else workload.run(stage)
                 if ended := [process.name for process in background if process.wait(0) is not None]:
                     raise RunError(f"{ended[0]} ended before the workload did")
             finally:
@@ -84,23 +95,36 @@ class Bench:
         clients, servers = addresses_of(hosts.clients), [*addresses_of([hosts.server]), *networks]
         tolerance_ns = self.study.settings.audit.tolerance
         with self.chores:
-            return result, audit_trial(
+            audit = audit_trial(
                 folder, rules, evidence, clients, servers, engine=self.testbed.engine, tolerance_ns=tolerance_ns
             )
+        return result, audit, hosts.describe()
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        return self.testbed.warnings
+
+    def close(self) -> None:
+        """End every attempt at once."""
+        self.testbed.close()
 
     def _columns(self, outcomes: Mapping[str, float]) -> dict[str, float]:
         """An outcome keeps its name, unless trials.csv has a column of that name already."""
         taken = {*RESERVED_COLUMNS, *self.study.factors, ""}
         return {f"outcome_{name}" if name in taken else name: value for name, value in numbers_in(outcomes).items()}
 
-    def attempt(self, trial: PlannedTrial, number: int, lane: int) -> Attempt:
-        relative = f"trials/{trial.trial:04}-{number}"
+    def attempt(self, trial: PlannedTrial, number: int, lane: int, play: Play | None = None) -> Attempt:
+        """`play` stands in for the workload's own `run`."""
+        relative = attempt_folder(trial.trial, number)
         folder = self.folder / relative
-        _fresh_folder(folder)
+        fresh_folder(folder)
         started, start_s = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
         try:
             with _logged(folder):
-                result, audit = self._play(trial, number, folder)
+                result, audit, stations = self._play(trial, number, lane, folder, play)
+        except TestbedLost:
+            shutil.rmtree(folder)
+            raise
         except (InputError, RunError, CaptureError, RecordingError, OSError) as error:
             return Attempt(
                 trial.trial, number, "failed", False, str(error), relative, started, time.monotonic() - start_s, lane
@@ -122,4 +146,5 @@ class Bench:
             players=[self._columns(player) for player in result.players],
             audit=[asdict(queue) for queue in audit.queues],
             story=result.story,
+            stations=stations,
         )

@@ -64,7 +64,8 @@ def _queue_numbers(packets: pd.DataFrame, queues: Sequence[Queue]) -> Integers:
     return numbers[kind]
 
 
-def _delay_bounds_ns(timeline: Timeline, tolerance_ns: int) -> tuple[int, int]:
+def delay_bounds_ns(timeline: Timeline, tolerance_ns: int) -> tuple[int, int]:
+    """The least and the most that this link can plausibly hold a packet."""
     least, most = [], []
     for step in timeline.steps:
         table = jitter_table(step) if step.jitter_ns else (0,)
@@ -75,9 +76,17 @@ def _delay_bounds_ns(timeline: Timeline, tolerance_ns: int) -> tuple[int, int]:
 
 
 def traffic_by_queue(
-    entering: pd.DataFrame, leaving: pd.DataFrame, queues: Sequence[Queue], epoch_ns: int, tolerance_ns: int
+    entering: pd.DataFrame,
+    leaving: pd.DataFrame,
+    queues: Sequence[Queue],
+    epoch_ns: int,
+    tolerance_ns: int,
+    span_ns: tuple[int, int] | None = None,
 ) -> Iterator[tuple[int, Traffic]]:
-    """For packets that cross the router one way: each queue that saw any, by its number."""
+    """For packets that cross the router one way: each queue that saw any, by its number.
+
+    With `span_ns`, traffic ran before and after the trial, and only the packets that entered within it count.
+    """
     entering, leaving = (table.sort_values("time_ns", kind="stable") for table in (entering, leaving))
     went_in, came_out = _queue_numbers(entering, queues), _queue_numbers(leaving, queues)
     entering, went_in = entering.loc[went_in >= 0], went_in[went_in >= 0]
@@ -85,13 +94,22 @@ def traffic_by_queue(
     used = np.union1d(went_in, came_out)
     bounds = np.zeros((len(queues), 2), dtype=np.int64)
     for number in used:
-        bounds[number] = _delay_bounds_ns(queues[number].timeline, tolerance_ns)
+        bounds[number] = delay_bounds_ns(queues[number].timeline, tolerance_ns)
     matches = match_packets(entering, leaving, delay_bounds_ns=(bounds[went_in, 0], bounds[went_in, 1]))
     sent_ns, left_ns = (table["time_ns"].to_numpy() - epoch_ns for table in (entering, leaving))
     sizes = entering["ip_bytes"].to_numpy().astype(np.int64)
+    start_ns, end_ns = (moment - epoch_ns for moment in span_ns) if span_ns else (-np.inf, np.inf)
+    within = (start_ns <= sent_ns) & (sent_ns <= end_ns)
+    counted = np.append(within, False)[matches.sent_row]
     for number in used:
-        rows, mine = np.flatnonzero(went_in == number), came_out == number
-        matched = mine & (matches.sent_row >= 0)
+        rows, mine = np.flatnonzero((went_in == number) & within), came_out == number
+        matched = mine & counted
+        # A packet that was in the link before the recorders started leaves without having been seen to enter.
+        strays = int(
+            (mine & (matches.sent_row < 0) & (start_ns + bounds[number, 1] < left_ns) & (left_ns <= end_ns)).sum()
+        )
+        if not len(rows) and not strays:
+            continue
         origin = np.searchsorted(rows, matches.sent_row[matched])
-        ambiguous, strays = bool(matches.ambiguous[matched].any()), int(mine.sum() - matched.sum())
+        ambiguous = bool(matches.ambiguous[matched].any())
         yield int(number), Traffic(sent_ns[rows], sizes[rows], origin, left_ns[matched], ambiguous, strays)

@@ -13,6 +13,7 @@ from ...emulator.units import NS_PER_MS
 from ..testbeds.seam import CLIENT_CAPTURE, SERVER_CAPTURE, Evidence
 from . import delay, loss
 from .traffic import Traffic, traffic_by_queue
+from .translation import undo_translation
 
 CHANCE = 1 / 2000  # of failing a right trial by luck alone, shared among all of its checks
 _MOST_UNRECORDED = 0.01
@@ -116,9 +117,11 @@ def audit_trial(
     engine: str,
     tolerance_ns: int = NS_PER_MS,
 ) -> Audit:
-    """Judge the packets between `clients` and `servers` (addresses or networks) against the rules."""
+    """Judge the packets between `clients` and `servers` (addresses or networks; none is anyone) by the rules."""
     client_side, server_side = read_capture(folder / CLIENT_CAPTURE), read_capture(folder / SERVER_CAPTURE)
-    queues = list(queues_of(rules))
+    if evidence.span_ns:  # a real router, which may rewrite what it forwards
+        client_side, server_side = undo_translation(client_side, server_side, clients)
+    queues, servers = list(queues_of(rules)), servers or ("0.0.0.0/0", "::/0")
     # With its clock never started, a link stays at its first step.
     times = np.concatenate([client_side["time_ns"].to_numpy(), server_side["time_ns"].to_numpy(), [0]])
     epoch_ns = int(times.max()) if evidence.epoch_ns is None else evidence.epoch_ns
@@ -128,7 +131,7 @@ def audit_trial(
         (servers, clients, (server_side, client_side)),
     ):
         entering, leaving = (t.loc[in_network(t["src"], *sources) & in_network(t["dst"], *targets)] for t in sides)
-        traffic.update(traffic_by_queue(entering, leaving, queues, epoch_ns, tolerance_ns))
+        traffic.update(traffic_by_queue(entering, leaving, queues, epoch_ns, tolerance_ns, evidence.span_ns))
 
     unrecorded = evidence.recorder_drops
     audits = []
@@ -149,7 +152,8 @@ def audit_trial(
         audits.append(audit)
 
     problems = [f"{audit.rule} {audit.direction}: {problem}" for audit in audits for problem in audit.problems]
-    if not audits:
+    problems += evidence.faults
+    if not audits and not evidence.faults:
         problems.append("no packet crossed the router, so the link had no effect; does the client use {server}?")
     if evidence.reading.dropped:
         problems.insert(0, f"the engine could not keep up, and dropped {evidence.reading.dropped} packets")

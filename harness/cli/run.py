@@ -1,9 +1,9 @@
-"""`laglab run`."""
+"""`laglab run` and `preflight`."""
 
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...emulator.errors import InputError
-from .output import JsonFlag, note, say, say_json, warn
+from .output import JsonFlag, note, say, say_json, say_table, warn
 from .study import Lanes, StudyName, load, span
 
 if TYPE_CHECKING:
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from ..runner import Progress
 
 app = typer.Typer()
+
+TestbedOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="An inventory of real machines, or `vagrant`, or `local`.")
+]
 
 
 def _new_folder(study: "Study") -> Path:
@@ -62,6 +66,8 @@ def run(
     lanes: Lanes = None,
     resume: Annotated[bool, typer.Option("--resume", help="Run what is missing from the folder.")] = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --resume, redo failed trials.")] = False,
+    testbed: TestbedOption = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to run trials on.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a study, and write its report."""
@@ -75,7 +81,17 @@ def run(
         from ..runner import run_study
 
         with _watching() as watch:
-            trials = run_study(study, out, lanes=lanes, resume=resume, retry_failed=retry_failed, watch=watch).trials
+            trials = run_study(
+                study,
+                out,
+                lanes=lanes,
+                resume=resume,
+                retry_failed=retry_failed,
+                testbed=testbed,
+                scheduler=scheduler,
+                watch=watch,
+                warn=warn,
+            ).trials
     except KeyboardInterrupt:
         note(f"interrupted; finished trials are kept, and `--out {out} --resume` goes on from here")
         raise typer.Exit(130) from None
@@ -95,3 +111,24 @@ def run(
             say(sentence)
         say(f"Report: {report.path}")
     raise typer.Exit(int(faithful < len(trials)))
+
+
+@app.command()
+def preflight(
+    testbed: Annotated[str, typer.Argument(metavar="INVENTORY", help="An inventory file, or `vagrant`.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Check that real machines are ready: access, sudo, versions, forwarding and the path of their traffic."""
+    from ...experiments.testbed import settings_for
+    from ..testbeds.seam import open_testbed
+
+    with closing(open_testbed(settings_for(testbed))) as opened:
+        machines = opened.describe()
+    for warning in opened.warnings:
+        warn(warning)
+    if as_json:
+        return say_json({"engine": opened.engine, "machines": machines, "warnings": opened.warnings})
+    if machines:
+        columns = ["machine", "ssh", "address", "router_interface", "laglab", "python", "kernel"]
+        say_table(columns, [[machine.get(column) or "-" for column in columns] for machine in machines])
+    say(f"The testbed is ready, with the {opened.engine} engine.")

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from ...captures.errors import CaptureError, RecordingError
-from ...captures.tap import tap
 from ...emulator.engine import Counts, Reading, choose_engine
 from ...emulator.errors import InputError, RunError
 from ...emulator.link import Rule
@@ -22,6 +21,7 @@ from ...emulator.router import Router
 from .addresses import CLIENT_SIDE, SERVER_SIDE
 from .namespaces import inside
 from .programs import is_listening, start_program, stop_programs
+from .recorders import recorder_for
 from .seam import CLIENT_CAPTURE, SERVER_CAPTURE, Evidence
 from .topology import HAS_IPV6, ROUTER_INTERFACES, Topology
 
@@ -60,13 +60,7 @@ class Agent:
 
     def record(self, folder: Path, recorder: str, snap_length: int, crowded: bool) -> None:
         for side, name in ((SERVER_SIDE, SERVER_CAPTURE), (CLIENT_SIDE, CLIENT_CAPTURE)):
-            interface, path = ROUTER_INTERFACES[side], folder / name
-            if recorder == "pyshark":
-                from ...captures.recording import record
-
-                recording = record(interface, path, capture_filter="not ether multicast", snap_length=snap_length)
-            else:
-                recording = tap(interface, path, snap_length=snap_length, ring_bytes=(4 if crowded else 32) << 20)
+            recording = recorder_for(recorder, ROUTER_INTERFACES[side], folder / name, snap_length, crowded=crowded)
             self._recordings.append(self._recorders.enter_context(recording))
 
     def start_clock(self, with_first_client: bool) -> None:

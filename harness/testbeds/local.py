@@ -1,7 +1,6 @@
 """The local testbed, as the controller sees it: fresh namespaces for each trial, on this machine."""
 
 import os
-import re
 import select
 import socket
 import subprocess
@@ -18,12 +17,13 @@ from ...emulator.engine import Reading
 from ...emulator.errors import InputError, RunError
 from ...emulator.link import Rule
 from .addresses import CLIENT_SIDE, MAX_CLIENTS, Place, places
+from .folders import read_piece
+from .programs import TAIL_BYTES, unused_stem
 from .seam import Evidence
 
 if TYPE_CHECKING:
     from ...experiments.testbed import TestbedSettings
-
-_TAIL_BYTES = 16 << 20
+    from ...experiments.workload import Workload
 
 
 class _Channel:
@@ -83,9 +83,7 @@ class LocalProcess:
         self._channel.ask("stop", self._number)
 
     def _tail(self, suffix: str) -> str:
-        with open(f"{self._stem}{suffix}", "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-            return file.read().decode(errors="replace")
+        return read_piece(Path(f"{self._stem}{suffix}"), -TAIL_BYTES, TAIL_BYTES).decode(errors="replace")
 
     def output(self) -> str:
         """Its standard output so far: the last 16 MB, at most."""
@@ -105,10 +103,7 @@ class LocalHost:
     ) -> LocalProcess:
         """Start a program on this host."""
         name = name or self.name
-        stem, copies = self._folder / re.sub(r"[^\w.-]", "_", name), 1
-        while Path(f"{stem}.out").exists():
-            copies += 1
-            stem = self._folder / re.sub(r"[^\w.-]", "_", f"{name}-{copies}")
+        stem = self._folder / unused_stem(name, lambda stem: (self._folder / f"{stem}.out").exists())
         # No proxy can be reached from here, and a log should be whole even if its program is killed.
         inherited = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
         environment = {"PYTHONUNBUFFERED": "1", **inherited, **(env or {})}
@@ -162,15 +157,23 @@ class LocalHosts:
     def read(self) -> Reading:
         return self._channel.ask("read")
 
+    def peek(self, name: str, offset: int, limit: int) -> bytes:
+        return read_piece(path, offset, limit) if (path := self.folder / name).exists() else b""
+
     def finish(self) -> Evidence:
         return self._channel.ask("finish")
 
+    def describe(self) -> Sequence[dict[str, Any]]:
+        return ()
+
 
 class LocalTestbed:
-    def __init__(self, settings: "TestbedSettings") -> None:
+    stations = warnings = ()
+
+    def __init__(self, settings: "TestbedSettings", study_folder: Path | None = None) -> None:
         if sys.platform != "linux":
             raise RunError("the local testbed needs Linux; use a Linux virtual machine")
-        self.settings = settings
+        self.settings, self._study_folder = settings, study_folder or Path()
         self._channels: set[_Channel] = set()
         self._lock = threading.Lock()
         self._requests, theirs = socket.socketpair()
@@ -207,9 +210,29 @@ class LocalTestbed:
                 self._channels.discard(channel)
             channel.close()
 
+    def lanes(self, clients: int) -> None:
+        return None
+
+    def problems(self, workloads: Sequence["Workload"]) -> list[str]:
+        problems = [problem for workload in workloads for problem in workload.problems(self._study_folder)]
+        if self.settings.recorder == "pyshark":
+            from ...captures.recording import recording_problems
+
+            problems += recording_problems()
+        return problems
+
+    def describe(self) -> Sequence[dict[str, Any]]:
+        return ()
+
     @contextmanager
     def hosts(
-        self, folder: Path, clients: int = 1, server_networks: Sequence[str] = (), *, crowded: bool = False
+        self,
+        folder: Path,
+        clients: int = 1,
+        server_networks: Sequence[str] = (),
+        *,
+        crowded: bool = False,
+        lane: int = 1,
     ) -> Iterator[LocalHosts]:
         if not 1 <= clients <= MAX_CLIENTS:
             raise InputError(f"the local testbed has room for 1 to {MAX_CLIENTS} clients, not {clients}")

@@ -1,17 +1,26 @@
 """Starting and stopping a workload's programs on the machine that this runs on."""
 
+import itertools
 import os
+import re
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ...emulator.errors import RunError
 
+TAIL_BYTES = 16 << 20  # of a program's output, that a workload is given
 _PATIENCE_S = {signal.SIGINT: 1, signal.SIGTERM: 1, signal.SIGKILL: 10}
 _TCP_LISTEN = "0A"
+
+
+def unused_stem(name: str, is_taken: Callable[[str], bool]) -> str:
+    """What to call a program's two logs."""
+    stem = re.sub(r"[^\w.-]", "_", name)
+    return next(each for n in itertools.count(1) if not is_taken(each := stem if n == 1 else f"{stem}-{n}"))
 
 
 def start_program(argv: Sequence[str], cwd: Path, env: Mapping[str, str], stem: Path) -> subprocess.Popen[bytes]:

@@ -6,17 +6,25 @@ from dataclasses import dataclass
 from importlib import import_module
 from ipaddress import ip_network
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...emulator.engine import Reading
+from ...emulator.errors import RunError
 from ...emulator.link import Link, Rule
 
 if TYPE_CHECKING:
+    from ...experiments.inventory import Station
     from ...experiments.testbed import TestbedSettings
-    from ...experiments.workload import Host
+    from ...experiments.workload import Host, Workload
 
-TESTBEDS = {"local": (".local", "LocalTestbed")}
+TESTBEDS = {"local": (".local", "LocalTestbed"), "ssh": (".ssh.testbed", "SshTestbed")}
 SERVER_CAPTURE, CLIENT_CAPTURE = "server.pcap", "client.pcap"  # the router's two sides
+
+
+class TestbedLost(RunError):
+    """No further trial can run, so this ends the run and fails no trial."""
+
+    __test__ = False  # to pytest, which would collect it by its name
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Evidence:
     reading: Reading
     epoch_ns: int | None  # when the link's timelines started, on the captures' clock
     recorder_drops: int
+    span_ns: tuple[int, int] | None = None  # where hosts are never silenced: when the trial's packets arrived
+    faults: Sequence[str] = ()  # reasons to distrust the trial that its captures do not show
 
 
 class Hosts(Protocol):
@@ -50,8 +60,16 @@ class Hosts(Protocol):
         """Start the link's schedule: now, or when a program next starts on a client."""
         ...
 
+    def peek(self, name: str, offset: int, limit: int) -> bytes:
+        """Part of a capture that is still growing, or nothing yet. Any thread may call it."""
+        ...
+
     def finish(self) -> Evidence:
         """Stop every program, let the link empty, and leave the whole captures in the trial's folder."""
+        ...
+
+    def describe(self) -> Sequence[dict[str, Any]]:
+        """After `finish`, on real machines: each client's station, and what is known of it, by column."""
         ...
 
 
@@ -61,10 +79,39 @@ class Testbed(Protocol):
         """Never `auto`."""
         ...
 
+    @property
+    def stations(self) -> Sequence["Station"]:
+        """Its client machines, or none where clients are made as needed."""
+        ...
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    def lanes(self, clients: int) -> int | None:
+        """How many trials of this many clients it has machines for, or None for any number."""
+        ...
+
+    def problems(self, workloads: Sequence["Workload"]) -> Sequence[str]:
+        """What its hosts lack for these workloads."""
+        ...
+
+    def describe(self) -> Sequence[dict[str, Any]]:
+        """Its machines, other than this one, for the record of a run."""
+        ...
+
     def hosts(
-        self, folder: Path, clients: int = 1, server_networks: Sequence[str] = (), *, crowded: bool = False
+        self,
+        folder: Path,
+        clients: int = 1,
+        server_networks: Sequence[str] = (),
+        *,
+        crowded: bool = False,
+        lane: int = 1,
     ) -> AbstractContextManager[Hosts]:
-        """Hosts with nothing impaired yet. `crowded` says that other trials run at the same time."""
+        """Hosts with nothing impaired yet. `crowded` says that other trials run at the same time, in other lanes.
+
+        On real machines, lane N has the Nth group of `clients` stations.
+        """
         ...
 
     def close(self) -> None:
@@ -85,6 +132,6 @@ def player_rules(clients: Sequence["Host"], links: Sequence[Link]) -> list[Rule]
     ]
 
 
-def open_testbed(settings: "TestbedSettings") -> Testbed:
+def open_testbed(settings: "TestbedSettings", study_folder: Path | None = None) -> Testbed:
     module, member = TESTBEDS[settings.kind]
-    return getattr(import_module(module, __package__), member)(settings)
+    return getattr(import_module(module, __package__), member)(settings, study_folder)

@@ -1,0 +1,94 @@
+"""Undoing a router's NAT: giving the packets of the server side the addresses and ports that their clients used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ...captures.addresses import in_network
+from ...captures.columns import SYN, TCP, UDP, mix
+
+_REMOTE = ["protocol", "remote", "remote_port"]  # what NAT leaves alone
+_NEAR = ["near", "near_port"]
+_OUTER, _INNER = [*_REMOTE, *_NEAR], ["near_inner", "near_port_inner"]
+
+
+def _oriented(table: pd.DataFrame, is_up: np.ndarray) -> pd.DataFrame:
+    """Each packet by its remote and its near end, with addresses as codes."""
+    source, target = (table[name].cat.codes.to_numpy().astype(np.int64) for name in ("src", "dst"))
+    return table[["time_ns", "protocol", "digest"]].assign(
+        up=is_up,
+        remote=np.where(is_up, target, source),
+        remote_port=np.where(is_up, table["dport"], table["sport"]),
+        near=np.where(is_up, source, target),
+        near_port=np.where(is_up, table["sport"], table["dport"]),
+    )
+
+
+def _pairs(outer: pd.DataFrame, inner: pd.DataFrame) -> pd.DataFrame:
+    """The client's flow that each outer flow stands for.
+
+    Two stations may send identical packets to one server. So the likeliest pairs are taken first, and a client's
+    flow has one outer flow at a time.
+    """
+    same = [*_REMOTE, "up", "digest"]
+    kinds = [table.drop_duplicates([*same, *_NEAR]) for table in (outer, inner)]
+    shared = kinds[0].merge(kinds[1], on=same, suffixes=("", "_inner"))
+    shared["lag_ns"] = (shared["time_ns"] - shared["time_ns_inner"]) * np.where(shared["up"], 1, -1)
+    votes = shared.groupby([*_OUTER, *_INNER]).agg(votes=("lag_ns", "size"), lag_ns=("lag_ns", "median")).reset_index()
+    votes = votes.merge(outer.groupby(_OUTER)["time_ns"].agg(first="min", last="max").reset_index(), on=_OUTER)
+    votes = votes.assign(early=votes["lag_ns"] < 0, moved=votes["near_port"] != votes["near_port_inner"])
+    votes = votes.sort_values(["votes", "early", "moved", "lag_ns"], ascending=[False, True, True, True])
+    taken, spans, chosen = set(), {}, []
+    for row, *flow, near, port, first, last in votes[[*_OUTER, *_INNER, "first", "last"]].itertuples():
+        others = spans.setdefault((*flow[: len(_REMOTE)], near, port), [])
+        if tuple(flow) not in taken and all(last < start or end < first for start, end in others):
+            taken.add(tuple(flow))
+            others.append((first, last))
+            chosen.append(row)
+    return votes.loc[chosen, [*_OUTER, *_INNER]]
+
+
+def _unclear(outer: pd.DataFrame, inner: pd.DataFrame) -> list[np.ndarray]:
+    """For the rows of each: whether it has no ports, and its peer has such packets that left without entering.
+
+    NAT rewrites the inside of an ICMP error, and pings from all stations look alike, so these cannot be followed.
+    """
+    sides = [table.loc[~table["protocol"].isin([TCP, UDP])] for table in (outer, inner)]
+    peers = set()
+    for leaving, entering in ((sides[0].loc[sides[0]["up"]], sides[1]), (sides[1].loc[~sides[1]["up"]], sides[0])):
+        peers |= set(leaving.loc[~leaving["digest"].isin(entering["digest"]), "remote"])
+    peers &= set(sides[0]["remote"])
+    return [(t["remote"].isin(peers) & ~t["protocol"].isin([TCP, UDP])).to_numpy() for t in (outer, inner)]
+
+
+def _steady(table: pd.DataFrame, addresses: pd.Index) -> pd.DataFrame:
+    """With these address codes, and with a SYN known by its numbers, since routers lower the segment size in it."""
+    is_syn = ((table["protocol"] == TCP) & (table["tcp_flags"] & SYN != 0)).to_numpy()
+    digest = table["digest"].to_numpy().copy()
+    digest[is_syn] = mix(*(table[name].to_numpy()[is_syn] for name in ("ip_id", "tcp_seq", "tcp_ack")))
+    return table.assign(digest=digest, **{name: table[name].cat.set_categories(addresses) for name in ("src", "dst")})
+
+
+def undo_translation(
+    client_side: pd.DataFrame, server_side: pd.DataFrame, clients: Sequence[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Both tables, less the ICMP that cannot be followed. Other hosts' flows keep the router's address."""
+    columns = [table[name].cat.categories for table in (client_side, server_side) for name in ("src", "dst")]
+    addresses = pd.Index(sorted({address for column in columns for address in column}), dtype="str")
+    near, far = _steady(client_side, addresses), _steady(server_side, addresses)
+    hidden = far.loc[far["src"].notna() & ~in_network(far["src"], *clients) & ~in_network(far["dst"], *clients)]
+    own = near.loc[in_network(near["src"], *clients) | in_network(near["dst"], *clients)]
+    if hidden.empty or own.empty:
+        return near, far
+    inner = _oriented(own, in_network(own["src"], *clients))
+    outer = _oriented(hidden, np.isin(hidden["dst"].cat.codes, inner["remote"].unique()))
+    unclear_outer, unclear_inner = _unclear(outer, inner)
+    near, far = near.drop(inner.index[unclear_inner]), far.drop(outer.index[unclear_outer])
+    outer, inner = outer.loc[~unclear_outer], inner.loc[~unclear_inner]
+    found = outer.assign(row=far.index.get_indexer(outer.index)).merge(_pairs(outer, inner), on=_OUTER)
+    for rows, address, port in ((found.loc[found["up"]], "src", "sport"), (found.loc[~found["up"]], "dst", "dport")):
+        codes, ports = far[address].cat.codes.to_numpy().copy(), far[port].to_numpy().copy()
+        codes[rows["row"]], ports[rows["row"]] = rows["near_inner"], rows["near_port_inner"]
+        far = far.assign(**{address: pd.Categorical.from_codes(codes, dtype=far[address].dtype), port: ports})
+    return near, far

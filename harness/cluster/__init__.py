@@ -1,0 +1,1 @@
+"""Spreading trials and captures over a Dask cluster. It needs the extra `cluster`."""

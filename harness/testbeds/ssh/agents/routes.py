@@ -1,0 +1,74 @@
+"""A machine's routes: reading them, and adding those of an emulated Internet for the length of a trial."""
+
+import socket
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pyroute2.netlink.exceptions import NetlinkError
+
+from .....emulator.netlink import Netlink, attempting
+
+_OURS = 76  # a routing protocol number that marks our routes, so that any process can take them away
+_UNICAST, _LOCAL_TABLE, _HOST_SCOPE, _LOOPBACK = 1, 255, 254, 1
+
+
+@dataclass(frozen=True)
+class Hop:
+    interface: str
+    gateway: str  # the destination itself, where that is a neighbour
+
+
+def hop_toward(netlink: Netlink, address: str) -> Hop | None:
+    """None for this machine's own addresses, and where there is no route."""
+    try:
+        (route,) = netlink.route.route("get", dst=address)
+    except NetlinkError:
+        return None
+    if route["type"] != _UNICAST:
+        return None
+    return Hop(socket.if_indextoname(route.get("oif")), route.get("gateway") or address)
+
+
+def give_back_routes() -> None:
+    with closing(Netlink()) as netlink, attempting("take away the routes of an emulated Internet"):
+        for route in list(netlink.route.get_routes(family=socket.AF_INET, proto=_OURS)):
+            same = {name: route.get(name) for name in ("dst", "dst_len", "table", "type", "scope", "proto")}
+            netlink.route.route("del", **same)
+
+
+class RoutesAgent:
+    """Each public method is a request."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._netlink = Netlink()
+        give_back_routes()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._netlink.close()
+
+    def tidy(self) -> None:
+        """Nothing is due between requests."""
+
+    def prefixes(self) -> list[str]:
+        """Every IPv4 network that this machine has a route of its own to."""
+        routes = self._netlink.route.get_routes(family=socket.AF_INET)
+        return [f"{route.get('dst')}/{route['dst_len']}" for route in routes if route["dst_len"]]
+
+    def borrow(self, networks: Sequence[str], server: str | None) -> None:
+        """Send these networks the way that the server lies, or, with none, answer for them."""
+        hop = server and hop_toward(self._netlink, server)
+        local = {"oif": _LOOPBACK, "type": "local", "table": _LOCAL_TABLE, "scope": _HOST_SCOPE}
+        way = {"gateway": hop.gateway, "oif": socket.if_nametoindex(hop.interface)} if hop else local
+        for network in networks:
+            with attempting(f"add a route to {network}"):
+                self._netlink.route.route("add", dst=network, proto=_OURS, **way)
+
+    def give_back(self) -> None:
+        give_back_routes()

@@ -1,0 +1,274 @@
+"""Reaching agents over SSH, from any thread. asyncssh runs on one thread of its own."""
+
+import asyncio
+import os
+import pickle
+import shlex
+import threading
+import time
+from collections.abc import Coroutine, Mapping
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from ipaddress import ip_address
+from typing import Any, TypeVar
+
+import asyncssh
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from laglab import __version__
+
+from ....emulator.errors import InputError, RunError
+from ....experiments.inventory import Login
+from .agents.rules import Control
+from .agents.serving import ANSWER, BAD_INPUT, BYTES, GREETING, JSON, REQUEST
+
+Result = TypeVar("Result")
+
+_CONNECT_S, _GREET_S, _ANSWER_S, _FAREWELL_S = 20, 60, 900, 15
+_LONGEST_ANSWER = 64 << 20
+_CONNECTION = "laglab-connection "
+# Fixed text for sh. What comes from an inventory reaches it only as quoted arguments.
+_AS_USER = f'echo; echo "{_CONNECTION}$SSH_CONNECTION"; exec "$@"'
+_AS_ROOT = _AS_USER.replace("exec", '[ "$(id -u)" = 0 ] || set -- sudo -n -- "$@"; exec')
+
+
+class Unreachable(RunError):
+    """An agent could not be started, or was lost."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str  # for messages, such as "the router"
+    login: str
+    python: str
+    lease_s: float
+    options: Mapping[str, Any]  # for asyncssh
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.login})"
+
+    def command(self, role: str) -> str:
+        python = f".{self.python[1:]}" if self.python.startswith("~/") else self.python  # a login starts at home
+        agent = [python, "-P", "-m", f"{__package__}.agents", role, str(self.lease_s)]
+        return shlex.join(["sh", "-c", _AS_USER if role == "host" else _AS_ROOT, "sh", *agent])
+
+
+class Greeting(BaseModel):
+    versions: dict[str, str]
+    executable: str
+    time_s: float
+
+
+def _why_no_login(error: Exception) -> str:
+    if isinstance(error, asyncssh.HostKeyNotVerifiable):
+        return (
+            f"its host key is unknown or has changed; log in once with ssh, and check the key that it shows ({error})"
+        )
+    if isinstance(error, asyncssh.PermissionDenied):
+        return "it refused the login; LagLab asks for no password, so add your key there and to ssh-agent"
+    if isinstance(error, TimeoutError):
+        return f"no answer within {_CONNECT_S} s"
+    return os.strerror(error.errno) if isinstance(error, ConnectionError) and error.errno else str(error)
+
+
+def _why_no_agent(said: str, target: Target) -> str:
+    last = (said.strip().splitlines() or ["it said nothing"])[-1][:300]
+    if "No module named" in last or "Unknown option: -P" in said or (target.python in last and "not found" in last):
+        return f"{last}; install LagLab {__version__} there, and give its Python as `python` in the inventory"
+    return f"{last}; log in as root, or as a user whom sudo asks for no password" if "sudo" in last else last
+
+
+def _control(source: Any, port: Any, target: Any) -> list[Control]:
+    try:
+        ends = ip_address(source), ip_address(target)
+        return [Control((str(ends[0]), str(ends[1])), int(port))] if 0 < int(port) < 65536 else []
+    except ValueError:
+        return []
+
+
+@cache
+def _reader(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+class Agent:
+    """One agent, on a connection of its own. Once lost, it stays lost."""
+
+    greeting: Greeting
+
+    def __init__(self, switchboard: "Switchboard", target: Target) -> None:
+        self.target = target
+        self.control: list[Control] = []  # this connection, as each of its ends sees it
+        self.clock_ahead_s = 0.0
+        self.lapses_s = 0.0  # by when, on the monotonic clock, a lost agent has let go
+        self.lost = ""
+        self._switchboard = switchboard
+        self._turn = asyncio.Lock()
+        self._connection: asyncssh.SSHClientConnection | None = None
+        self._process: asyncssh.SSHClientProcess[bytes]
+        self._said = b""
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def _log_in(self) -> asyncssh.SSHClientConnection:
+        login, target = Login.parse(self.target.login), self.target
+        try:
+            async with asyncio.timeout(_CONNECT_S):
+                return await asyncssh.connect(
+                    login.host,
+                    login.port or (),
+                    username=login.user or (),
+                    keepalive_interval=target.lease_s / 4,
+                    keepalive_count_max=3,
+                    **target.options,
+                )
+        except (OSError, ValueError, asyncssh.Error) as error:
+            raise Unreachable(f"cannot reach {target}: {_why_no_login(error)}") from error
+
+    async def _hear_greeting(self) -> Greeting:
+        """A login script may print anything first."""
+        while line := (await self._process.stdout.readline()).decode(errors="replace"):
+            if line.startswith(_CONNECTION) and len(words := line.split()) == 5:
+                self.control += _control(*words[1:4])
+            elif line.startswith(GREETING):
+                return Greeting.model_validate_json(line.removeprefix(GREETING))
+        await self._tasks[0]
+        raise EOFError
+
+    async def open(self, role: str) -> None:
+        self._connection = connection = await self._log_in()
+        near, far = (connection.get_extra_info(name) or ("", 0) for name in ("sockname", "peername"))
+        self.control += _control(near[0], near[1], far[0])
+        try:
+            async with asyncio.timeout(_GREET_S):
+                command = self.target.command(role)
+                self._process = await connection.create_process(command, encoding=None, request_pty=False)
+                self._tasks.append(asyncio.create_task(self._listen()))
+                self.greeting = await self._hear_greeting()
+        except (OSError, EOFError, ValueError, asyncssh.Error) as error:
+            why = _why_no_agent(self._said.decode(errors="replace"), self.target)
+            raise Unreachable(f"cannot start LagLab on {self.target}: {why}") from error
+        self.clock_ahead_s = self.greeting.time_s - time.time()
+        if (version := self.greeting.versions.get("laglab")) != __version__:
+            raise Unreachable(
+                f"{self.target} has LagLab {version}, and this is {__version__}; install the same on both"
+            )
+        self._tasks.append(asyncio.create_task(self._renew()))
+
+    async def _listen(self) -> None:
+        """Keep the end of its standard error, until that closes."""
+        with suppress(OSError, asyncssh.Error):
+            while piece := await self._process.stderr.read(4096):
+                self._said = (self._said + piece)[-4096:]
+        self._lose()
+
+    async def _renew(self) -> None:
+        with suppress(OSError, asyncssh.Error):
+            while not self.lost:
+                self._process.stdin.write(REQUEST.pack(0))
+                await asyncio.sleep(min(1, self.target.lease_s / 5))
+
+    def _lose(self, why: str = "") -> None:
+        if not self.lost:
+            last = self._said.decode(errors="replace").strip().rpartition("\n")[2][:300]
+            self.lost = f"the connection to {self.target} was lost" + (f": {why or last}" if why or last else "")
+            self.lapses_s = time.monotonic() + self.target.lease_s
+
+    async def _exchange(self, request: bytes) -> tuple[bytes, bytes]:
+        async with self._turn:
+            if self.lost:
+                raise Unreachable(self.lost)
+            try:
+                async with asyncio.timeout(_ANSWER_S):
+                    self._process.stdin.write(REQUEST.pack(len(request)) + request)
+                    kind, size = ANSWER.unpack(await self._process.stdout.readexactly(ANSWER.size))
+                    if size <= _LONGEST_ANSWER:
+                        return kind, await self._process.stdout.readexactly(size)
+                    self._lose("its answer was too long")
+            except (OSError, EOFError, asyncssh.Error):
+                await asyncio.wait(self._tasks[:1], timeout=1)  # for its last words
+                self._lose()
+            raise Unreachable(self.lost)
+
+    def ask(self, request: str, *arguments: object, answer: Any = None) -> Any:
+        """`answer` is the type that the reply must have."""
+        kind, body = self._switchboard.run(self._exchange(pickle.dumps((request, arguments))))
+        if kind not in (JSON, BYTES):
+            raise (InputError if kind == BAD_INPUT else RunError)(f"on {self.target}: {body.decode(errors='replace')}")
+        try:
+            return body if answer is bytes else _reader(answer).validate_json(body)
+        except ValidationError as error:
+            raise RunError(f"{self.target} gave an answer to {request!r} that LagLab cannot read") from error
+
+    async def close(self) -> None:
+        """Hang up, and give the agent time to put its machine back."""
+        if self._tasks and not self._tasks[0].done():
+            self.lost = self.lost or "the testbed was shut down in mid-trial"
+            with suppress(OSError, asyncssh.Error):
+                self._process.stdin.write_eof()
+            await asyncio.wait(self._tasks[:1], timeout=_FAREWELL_S)
+        for task in self._tasks:
+            task.cancel()
+        if self._connection:
+            self._connection.abort()
+            await self._connection.wait_closed()
+
+
+class Switchboard:
+    """The thread that holds every connection."""
+
+    def __init__(self) -> None:
+        self.closed = threading.Event()
+        self._agents: set[Agent] = set()
+        self._lock = threading.Lock()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="laglab-ssh", daemon=True)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        with self._lock:
+            if self.closed.is_set():
+                work.close()
+                raise RunError("the testbed was shut down")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise RunError("the testbed was shut down in mid-trial") from None
+
+    async def _open(self, target: Target, role: str) -> Agent:
+        self._agents.add(agent := Agent(self, target))
+        try:
+            await agent.open(role)
+        except Unreachable:
+            await self._drop(agent)
+            raise
+        return agent
+
+    async def _drop(self, agent: Agent) -> None:
+        await agent.close()
+        self._agents.discard(agent)
+
+    def open(self, target: Target, role: str) -> Agent:
+        return self.run(self._open(target, role))
+
+    def drop(self, agent: Agent) -> None:
+        self.run(self._drop(agent))
+
+    async def _shut_down(self) -> None:
+        await asyncio.gather(*map(self._drop, list(self._agents)), return_exceptions=True)
+        rest = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in rest:
+            task.cancel()
+        await asyncio.gather(*rest, return_exceptions=True)
+
+    def close(self) -> None:
+        with self._lock:
+            if self.closed.is_set():
+                return
+            self.closed.set()
+            asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()

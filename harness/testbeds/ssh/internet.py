@@ -1,0 +1,57 @@
+"""Laying an emulated Internet over real machines, for the length of one trial."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import IPv4Network, ip_network
+
+from ....emulator.errors import InputError, RunError
+from ....emulator.link import Rule
+from .connection import Agent
+from .machines import End, Machines
+
+
+def without(networks: Iterable[IPv4Network], holes: Iterable[IPv4Network]) -> list[IPv4Network]:
+    """The networks, less every hole that lies inside one."""
+    rest = list(networks)
+    for hole in holes:
+        rest = [part for each in rest for part in (each.address_exclude(hole) if hole.subnet_of(each) else [each])]
+    return rest
+
+
+def refuse_collisions(rules: Sequence[Rule], real: Sequence[IPv4Network]) -> None:
+    """An emulated server at a real address would have its probes sent to the real host."""
+    for peer in {rule.peer for rule in rules if isinstance(rule.peer, IPv4Network)}:
+        if clash := next((network for network in real if network.overlaps(peer)), None):
+            raise InputError(
+                f"the emulated network {peer} overlaps {clash}, which these machines really use; "
+                "give the emulated Internet another seed, or use the local testbed"
+            )
+
+
+def _give_back(agent: Agent) -> None:
+    with suppress(RunError):  # a lost agent does it by itself
+        agent.ask("give_back")
+
+
+def route_agents(ends: Sequence[End]) -> list[Agent]:
+    if unmanaged := [end.title for end in ends if not end.routes]:
+        raise InputError(f"an emulated Internet needs routes on {unmanaged[0]}, which has no `ssh` in the inventory")
+    return [end.routes.agent() for end in ends if end.routes]
+
+
+@contextmanager
+def emulated(
+    machines: Machines, router: Agent, clients: Sequence[End], networks: Sequence[str]
+) -> Iterator[list[IPv4Network]]:
+    """Have the server answer for these networks. Gives the parts that were left out because they are really in use."""
+    server, *others = *route_agents([machines.server, *clients]), router
+    wanted = [IPv4Network(network) for network in networks]
+    used = {prefix for agent in [server, *others] for prefix in agent.ask("prefixes", answer=list[IPv4Network])}
+    used |= {end for each in machines.control() for end in map(ip_network, each.ends) if isinstance(end, IPv4Network)}
+    real = sorted(prefix for prefix in used if any(prefix.subnet_of(network) for network in wanted))
+    free = [str(network) for network in without(wanted, real)]
+    with ExitStack() as stack:
+        for agent in [server, *others]:
+            stack.callback(_give_back, agent)
+            agent.ask("borrow", free, None if agent is server else machines.server.addresses[0])
+        yield real

@@ -1,0 +1,126 @@
+"""Checking real machines before a trial depends on them."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from ipaddress import ip_network
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ....emulator.errors import InputError, RunError
+from ....emulator.link import Link, Rule
+from ....experiments.echo import PORT
+from ....experiments.workload import wait_listening
+from .hosts import SshHosts
+from .machines import Line, Machines
+
+if TYPE_CHECKING:
+    from .testbed import SshTestbed
+
+_CLOCK_SLACK_S = 0.5
+_AT_ONCE = 8  # below sshd's usual limit on logins in progress, for machines behind one jump host
+
+
+@dataclass(frozen=True)
+class RouterFacts:
+    engine: str
+    follows_nat: bool
+    server_side: str
+    client_sides: list[str]
+    routes_ipv6: list[bool]
+    addresses: list[str]
+
+
+def _refuse(failures: Sequence[str]) -> None:
+    if failures:
+        raise RunError("\n  ".join(["the testbed is not ready:", *dict.fromkeys(failures)]))
+
+
+def _failure(check: Callable[[], object]) -> str:
+    try:
+        check()
+    except (InputError, RunError) as error:
+        return str(error)
+    return ""
+
+
+def _lines(machines: Machines) -> list[Line]:
+    return [machines.router, *(end.programs for end in [machines.server, *machines.stations] if end.programs)]
+
+
+def connect_all(machines: Machines) -> None:
+    """Access, sudo, versions and forwarding, with every machine's failure in one message."""
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        _refuse([failure for failure in pool.map(_failure, [line.agent for line in _lines(machines)]) if failure])
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C, closing the testbed ends the logins
+
+
+def _counted(hosts: SshHosts) -> tuple[bool, bool]:
+    time.sleep(0.2)
+    up, down = (bool(counts.passed) for counts in hosts.read().counts)
+    return up, down
+
+
+def _echoes(hosts: SshHosts) -> bool:
+    echo = [hosts.python, "-m", "laglab.experiments.echo"]
+    wait_listening(hosts.server, PORT, hosts.server.start([*echo, "serve"]), 60)
+    probe = [*echo, "probe", hosts.server.address, "--count=5", "--patience-s=1"]
+    return hosts.clients[0].start(probe).wait(60) == 0
+
+
+def _crossing(hosts: SshHosts, facts: RouterFacts) -> Iterator[str]:
+    """Warnings about one station. It raises where packets are seen to go another way."""
+    (client,), server = hosts.clients, hosts.server
+    title = client.end.title
+    hosts.apply([Rule(ip_network(client.address), Link(), "udp", PORT)])
+    if not client.end.programs:
+        return
+    if not server.address:
+        if not set(client.ask("gateways", answer=list[str])[:1]) & set(facts.addresses):
+            yield f"the default route of {title} is not the router, so its traffic may go another way"
+        return
+    source = client.ask("source_toward", server.address, answer=str | None)
+    if source != client.address:
+        way = f"reaches {server.address} from {source}" if source else f"has no route to {server.address}"
+        raise RunError(f"{title} {way}; it must do so from {client.address}, through the router")
+    answered = bool(server.end.programs) and _echoes(hosts)
+    if not server.end.programs:
+        client.ask("knock", server.address, PORT, 2)
+    up, down = _counted(hosts)
+    if not up:
+        raise RunError(
+            f"packets from {title} to {server.address} do not cross the router; route them through it, "
+            f"and let its firewall forward UDP port {PORT}" + ("" if facts.follows_nat else "; NAT needs nftables")
+        )
+    if answered and not down:
+        raise RunError(f"the server's answers to {title} do not cross the router; route {client.address} through it")
+    if server.end.programs and not answered:
+        yield f"the server did not answer {title} on UDP port {PORT}; check its firewall, and its route back"
+
+
+def check_paths(testbed: "SshTestbed", facts: RouterFacts) -> list[str]:
+    """See that each managed client's traffic really crosses the router, and give the warnings."""
+    warnings, failures = [], []
+    for index, station in enumerate(testbed.stations):
+        title = testbed.machines.stations[index].title
+        with tempfile.TemporaryDirectory(prefix="laglab-") as folder:
+            try:
+                with testbed.hosts(Path(folder), lane=index + 1) as hosts:
+                    warnings += _crossing(hosts, facts)
+                    if not station.ssh and hosts.legs[0].client_ms is None:
+                        warnings.append(f"{title} does not answer ping: it is off, or its firewall drops ping")
+            except (InputError, RunError) as error:
+                failures.append(str(error))
+        if facts.routes_ipv6[index] and not station.address6:
+            warnings.append(f"the router forwards IPv6, and {title} has no address6, so its IPv6 would not be impaired")
+    _refuse(failures)
+    if not facts.follows_nat:
+        warnings.append("the router has no working nftables, so if it does NAT, packets going up will not be impaired")
+    for line in _lines(testbed.machines)[1:]:
+        if line.current and abs(ahead_s := line.current.clock_ahead_s) > _CLOCK_SLACK_S:
+            warnings.append(f"the clock of {line.target} is {abs(ahead_s):.1f} s off; only probe rounds mind")
+    return warnings

@@ -1,0 +1,122 @@
+"""The SSH testbed: the machines of an inventory, for the length of a run."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ....emulator.errors import InputError
+from ....experiments.inventory import Inventory, load_inventory, ssh_config_of
+from ....experiments.testbed import VAGRANT, TestbedSettings
+from ....experiments.workload import Workload
+from . import vagrant
+from .connection import Agent
+from .hosts import SshHosts
+from .internet import route_agents
+from .machines import Machines
+from .preflight import RouterFacts, check_paths, connect_all
+from .remote import send_study
+
+
+class SshTestbed:
+    """Making one runs the preflight. `study_folder` is what the inventory's path is relative to."""
+
+    def __init__(self, settings: TestbedSettings, study_folder: Path | None = None) -> None:
+        self.settings, self.study_folder = settings, study_folder
+        self.engine: str = settings.engine
+        self._numbers = itertools.count(1)
+        self._cleanup = ExitStack()
+        try:
+            self._inventory, options = self._read_inventory()
+            self.stations = self._inventory.client
+            self.machines = Machines(self._inventory, options, self._open_router)
+            self._cleanup.callback(self.machines.switchboard.close)
+            connect_all(self.machines)
+            self.warnings = check_paths(self, self._facts)
+        except BaseException:
+            self.close()
+            raise
+
+    def _read_inventory(self) -> tuple[Inventory, dict[str, Any]]:
+        if self.settings.inventory == VAGRANT:
+            text = vagrant.ssh_config()
+            config = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="laglab-")), "ssh_config")
+            config.write_text(text)
+            # Each new machine has a new host key, so Vagrant's own logins check none.
+            return vagrant.inventory_of(text), {"config": [config], "known_hosts": None}
+        if not self.settings.inventory:
+            raise InputError("the ssh testbed needs its machines: give --testbed FILE, or `inventory` under [testbed]")
+        path = (self.study_folder or Path()) / Path(self.settings.inventory).expanduser()
+        inventory = load_inventory(path)
+        return inventory, {"config": [ssh_config_of(inventory, path.parent)]} if inventory.ssh_config else {}
+
+    def _open_router(self, agent: Agent) -> None:
+        server, stations = self._inventory.server, [station.addresses for station in self.stations]
+        sides = server and server.address, self._inventory.router.server_side
+        self._facts: RouterFacts = agent.ask("open", self.engine, stations, *sides, answer=RouterFacts)
+        self.engine = self._facts.engine  # and no other after a reconnection
+
+    def lanes(self, clients: int) -> int:
+        return len(self.stations) // clients
+
+    def _stations(self, clients: int, lane: int) -> list[int]:
+        if lane > self.lanes(clients):
+            at_once = f"{lane} trials at once need" if lane > 1 else "a trial needs"
+            raise InputError(f"{at_once} {lane * clients} clients, and the inventory has {len(self.stations)}")
+        return list(range((lane - 1) * clients, lane * clients))
+
+    def problems(self, workloads: Sequence[Workload]) -> list[str]:
+        """A workload does not say which host needs what, so only what all of its managed hosts lack is sure."""
+        most = max(workload.client_count() for workload in workloads)
+        ends = [self.machines.server, *(self.machines.stations[index] for index in self._stations(most, 1))]
+        if any(workload.server_networks() for workload in workloads):
+            route_agents(ends)
+        if any(workload.played_by() == "bots" for workload in workloads) and (
+            bare := [e for e in ends if not e.programs]
+        ):
+            return [f"bots cannot be started on {bare[0].title}, which has no `ssh` in the inventory"]
+        found = []
+        for end in ends:
+            if end.programs:
+                agent = end.programs.agent()
+                if (lacks := agent.ask("problems", workloads, answer=list[str])) and self.study_folder:
+                    send_study(end, agent, self.study_folder)  # which may hold what it lacks
+                    lacks = agent.ask("problems", workloads, answer=list[str])
+                found.append(lacks)
+        return [problem for problem in (found or [[]])[0] if all(problem in each for each in found)]
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Each machine, for the record of a run."""
+        ends, facts = [self.machines.server, *self.machines.stations], self._facts
+        rows = [("the router", self.machines.router, "", "")]
+        for end, side in zip(ends, [facts.server_side, *facts.client_sides], strict=True):
+            rows.append((end.title, end.programs, " ".join(end.addresses), side))  # pyright: ignore[reportArgumentType]
+        return [
+            {
+                "machine": title.removeprefix("the "),
+                "ssh": line and line.target.login,
+                "address": address or None,
+                "router_interface": side or None,
+                **(line.current.greeting.versions if line and line.current else {}),
+            }
+            for title, line, address, side in rows
+        ]
+
+    @contextmanager
+    def hosts(
+        self,
+        folder: Path,
+        clients: int = 1,
+        server_networks: Sequence[str] = (),
+        *,
+        crowded: bool = False,
+        lane: int = 1,
+    ) -> Iterator[SshHosts]:
+        stations = self._stations(clients, lane)
+        with ExitStack() as stack:
+            yield SshHosts(self, stack, next(self._numbers), folder.resolve(), stations, server_networks, crowded)
+
+    def close(self) -> None:
+        self._cleanup.close()

@@ -1,0 +1,75 @@
+"""What the controller does with fetched captures: drop other people's packets, and find the base round trip."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+
+import pandas as pd
+
+from ....captures.addresses import in_network
+from ....captures.columns import ACK, SYN, TCP
+from ....captures.reader import read_capture
+from ....emulator.units import NS_PER_MS
+from ...audit.translation import undo_translation
+from ..folders import read_piece
+from ..seam import CLIENT_CAPTURE
+from .agents.sift import HEADER_BYTES, records
+
+_FLOW, _BACK = ["src", "sport", "dst", "dport"], ["dst", "dport", "src", "sport"]
+
+
+@dataclass(frozen=True)
+class Legs:
+    """The round trips from the router to a client and to its server, outside the link."""
+
+    client_ms: float | None
+    server_ms: float | None
+
+    def or_else(self, other: "Legs") -> "Legs":
+        return Legs(self.client_ms or other.client_ms, self.server_ms or other.server_ms)
+
+    @property
+    def total_ms(self) -> float | None:
+        return round(self.client_ms + self.server_ms, 3) if self.client_ms and self.server_ms else None
+
+
+def _answer_ms(asked: pd.DataFrame, answers: pd.DataFrame) -> float | None:
+    """The median time from a segment to the first one that acknowledges it. A resent one says nothing."""
+    asked = asked.drop_duplicates([*_FLOW, "tcp_seq"], keep=False)
+    asked = asked.assign(next=(asked["tcp_seq"].astype("int64") + 1) % 2**32)
+    answers = answers.drop_duplicates([*_FLOW, "tcp_ack"]).astype({"tcp_ack": "int64"})
+    pairs = asked.merge(answers, left_on=[*_FLOW, "next"], right_on=[*_BACK, "tcp_ack"])
+    return float((pairs["time_ns_y"] - pairs["time_ns_x"]).median()) / NS_PER_MS if len(pairs) else None
+
+
+def handshake_legs(client_side: pd.DataFrame, server_side: pd.DataFrame, client: Sequence[str]) -> Legs:
+    """From the TCP handshakes with the host that the client sent most packets to, which is taken for its game."""
+    peers = client_side.loc[in_network(client_side["src"], *client), "dst"]
+    if peers.empty:
+        return Legs(None, None)
+    server = str(peers.value_counts().idxmax())
+
+    def segments(table: pd.DataFrame, sources: Sequence[str], targets: Sequence[str], flags: int) -> pd.DataFrame:
+        chosen = (table["protocol"] == TCP) & (table["tcp_flags"] & (SYN | ACK) == flags)
+        return table.loc[chosen & in_network(table["src"], *sources) & in_network(table["dst"], *targets)]
+
+    up, down = (client, [server]), ([server], client)
+    return Legs(
+        _answer_ms(segments(client_side, *down, SYN | ACK), segments(client_side, *up, ACK)),
+        _answer_ms(segments(server_side, *up, SYN), segments(server_side, *down, SYN | ACK)),
+    )
+
+
+def keep_own_packets(folder: Path, server_capture: Path, clients: Sequence[Sequence[str]]) -> list[Legs]:
+    """Rewrite the server side's capture without the flows that NAT made for other hosts."""
+    addresses = [address for client in clients for address in client]
+    client_side, server_side = read_capture(folder / CLIENT_CAPTURE), read_capture(server_capture)
+    near, far = undo_translation(client_side, server_side, addresses)
+    own = in_network(far["src"], *addresses) | in_network(far["dst"], *addresses)
+    if not (kept := server_side.index.isin(far.index[own])).all():
+        with (draft := server_capture.with_suffix(".own")).open("wb") as file:
+            file.write(read_piece(server_capture, 0, HEADER_BYTES))
+            file.writelines(compress(records(server_capture), kept))
+        draft.replace(server_capture)
+    return [handshake_legs(near, far, client) for client in clients]

@@ -1,0 +1,59 @@
+"""The inventory of the machines in vagrant/, from what `vagrant ssh-config` says of them."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from ....emulator.errors import InputError, RunError
+from ....experiments.inventory import EndMachine, Inventory, RouterMachine, Station
+from ..addresses import places
+
+_PYTHON = "laglab-python"  # which provisioning installs
+_PATIENCE_S = 300
+
+
+def _folder() -> Path:
+    """Where Vagrant itself would look, then vagrant/ here, then in the checkout that this LagLab runs from."""
+    named = os.environ.get("VAGRANT_CWD")
+    for folder in [Path(named)] if named else [Path(), Path("vagrant"), Path(__file__).parents[3] / "vagrant"]:
+        if (folder / "Vagrantfile").is_file():
+            return folder.resolve()
+    raise InputError("there is no Vagrantfile here; set VAGRANT_CWD to the folder vagrant/ of a LagLab checkout")
+
+
+def ssh_config() -> str:
+    folder = _folder()
+    try:
+        done = subprocess.run(
+            ["vagrant", "ssh-config"],
+            cwd=folder,
+            env={**os.environ, "VAGRANT_CWD": str(folder), "VAGRANT_CHECKPOINT_DISABLE": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PATIENCE_S,
+        )
+    except FileNotFoundError:
+        raise InputError("--testbed vagrant needs Vagrant, which is not installed") from None
+    except subprocess.TimeoutExpired:
+        raise RunError(f"`vagrant ssh-config` did not answer within {_PATIENCE_S} s") from None
+    if done.returncode:
+        said = " ".join(done.stderr.split())[:300]
+        raise RunError(f"`vagrant ssh-config` failed in {folder}; run `vagrant up` there first. It said: {said}")
+    # Plugins print their own lines among it.
+    return "".join(line for line in done.stdout.splitlines(keepends=True) if re.match(r"Host \S|  \w+ ", line))
+
+
+def inventory_of(config: str) -> Inventory:
+    names = re.findall(r"^Host (\S+)", config, re.MULTILINE)
+    seats = places(sum(name.startswith("client") for name in names))
+    if missing := [name for name in ["router", "client1", *seats] if name not in names]:
+        raise InputError(f"Vagrant has no machine {missing[0]!r}; set VAGRANT_CWD to LagLab's folder vagrant/")
+    return Inventory(
+        python=_PYTHON,
+        router=RouterMachine(ssh="router"),
+        server=EndMachine(ssh="server", address=seats.pop("server").address),
+        client=[Station(name=name, ssh=name, address=seat.address) for name, seat in seats.items()],
+    )
