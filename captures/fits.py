@@ -45,7 +45,7 @@ def fit_distributions(values: np.ndarray, *, whole_numbers: bool = False) -> lis
             if np.isfinite(ks := float(np.abs(misses).max())):
                 fits.append(Fit(name, {key: float(value) for key, value in parameters.items()}, ks, bool(ks <= limit)))
     # A second parameter always helps a little, so it has to earn its place.
-    return sorted(fits, key=lambda fit: fit.ks + len(fit.parameters) * 0.4 / np.sqrt(len(ordered)))
+    return sorted(fits, key=lambda fit: fit.ks + len(fit.parameters) * 0.8 / np.sqrt(len(ordered)))
 
 
 def _estimates(x: np.ndarray) -> Iterator[tuple[str, dict[str, float], Curve]]:

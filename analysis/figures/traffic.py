@@ -37,7 +37,7 @@ def _overlay(captures: Named, draw: Callable[[Any, Traffic, int, dict[str, Any]]
                 place = names.index(name)
                 look = {
                     "color": COLOURS[place % len(COLOURS)],
-                    "linestyle": _DASHES[place % len(_DASHES)],
+                    "linestyle": _DASHES[(place + place // len(COLOURS)) % len(_DASHES)],
                     "label": name,
                 }
                 if (flow := traffic.busiest().get(direction)) is not None:

@@ -1,0 +1,43 @@
+import itertools
+import socket
+import struct
+
+import pytest
+
+from laglab.captures.pcap import write_pcap
+
+EPOCH_NS = 1_704_067_200 * 10**9  # Monday 1 January 2024, 00:00 UTC
+
+
+class Wire:
+    """Builds simple IPv4 captures quickly. Ends are (address, port), and times are seconds."""
+
+    CLIENT, SERVER = ("192.0.2.2", 50000), ("192.0.2.1", 9000)
+
+    def __init__(self, folder):
+        self._folder, self._ids, self._names = folder, itertools.count(1), itertools.count()
+
+    def _frame(self, src, dst, protocol, body):
+        addresses = socket.inet_aton(src[0]) + socket.inet_aton(dst[0])
+        ip = struct.pack(">HHHHBBH", 0x4500, 24 + len(body), next(self._ids) % 65536, 0, 64, protocol, 0) + addresses
+        return bytes(12) + b"\x08\x00" + ip + struct.pack(">HH", src[1], dst[1]) + body
+
+    def udp(self, time_s, size=40, src=SERVER, dst=CLIENT):
+        return time_s, self._frame(src, dst, 17, struct.pack(">HH", size + 8, 0) + bytes([7]) * int(size))
+
+    def tcp(self, time_s, src, seq, ack, size=0, flags=16):
+        header = struct.pack(">IIBBHI", seq % 2**32, ack % 2**32, 0x50, flags, 65535, 0)
+        return time_s, self._frame(src, self.SERVER if src == self.CLIENT else self.CLIENT, 6, header + bytes(size))
+
+    def save(self, packets, name=None, sort=True, snap=None):
+        path = self._folder / (name or f"capture{next(self._names)}.pcap")
+        path.parent.mkdir(exist_ok=True)
+        packets = sorted(packets, key=lambda packet: packet[0]) if sort else packets
+        with path.open("wb") as file:
+            write_pcap(file, 1, ((EPOCH_NS + round(at * 1e9), frame[:snap], len(frame)) for at, frame in packets))
+        return path
+
+
+@pytest.fixture
+def wire(tmp_path):
+    return Wire(tmp_path)
