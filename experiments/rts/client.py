@@ -2,13 +2,13 @@
 
 import json
 import select
-import socket
 import sys
 import time
 from typing import Any
 
 from ..bots.clock import TickClock
 from . import w3gs
+from .connection import game_socket
 from .match import Launch
 from .w3gs import FrameReader, GameError
 
@@ -19,8 +19,8 @@ def play(launch: Launch) -> dict[str, Any]:
     world, player, reader = launch.match.new_world(), launch.new_player(), FrameReader()
     if player is None:
         raise GameError("a client needs a seat")
-    with socket.create_connection((launch.address, launch.port), SILENCE_S) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with game_socket(SILENCE_S) as connection:
+        connection.connect((launch.address, launch.port))
         connection.sendall(w3gs.join(player.seat))
         # A late turn may be the link's doing. Only a timer of its own tells a client that it is starved.
         clock = TickClock(launch.match.turn_ms / 1000, heard_s := time.monotonic())

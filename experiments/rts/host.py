@@ -12,6 +12,7 @@ from typing import Any
 from ..bots.clock import TickClock
 from . import w3gs
 from .command_log import LOG_NAME, write_log
+from .connection import game_socket
 from .lockstep import DROP_AFTER_S, Lockstep
 from .match import Launch
 from .w3gs import FrameReader, GameError
@@ -23,7 +24,6 @@ class Guest:
     """One client's connection."""
 
     def __init__(self, connection: socket.socket) -> None:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.settimeout(JOIN_WITHIN_S)
         self.connection = connection
         self.seat = -1
@@ -46,8 +46,10 @@ class Guest:
 
 
 def _gather(launch: Launch, seats: list[int], stack: ExitStack) -> list[Guest]:
-    with socket.create_server((launch.address, launch.port)) as listener:
-        listener.settimeout(JOIN_WITHIN_S)
+    with game_socket(JOIN_WITHIN_S) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((launch.address, launch.port))
+        listener.listen()
         guests = [Guest(stack.enter_context(listener.accept()[0])) for _ in seats]
     for guest in guests:
         guest.await_join()
