@@ -2,7 +2,7 @@
 
 Each published strategy runs without its auto-stop, and is charged only up to the probe at which it reaches the recall:
 a stop that no client could know. `adaptive` has to stop by itself. Its constants were tuned on the Internet of seed 1
-from every 70th site; this is the Internet of seed 2, from other sites.
+from every 70th site; this is the Internet of seed 3, from other sites.
 """
 
 import os
@@ -15,7 +15,7 @@ from laglab.analysis.servers.search import Goal, search_offline
 from laglab.analysis.servers.strategies import STRATEGIES
 from laglab.experiments.probes.internet import measured_sites, populate
 
-SEED, CLIENTS, RECALL, THRESHOLDS = 2, 50, 0.995, (50, 100, 200)
+SEED, CLIENTS, RECALL, THRESHOLDS = 3, 50, 0.995, (50, 100, 200)
 
 
 def wasted_to_reach(playable: np.ndarray) -> int:

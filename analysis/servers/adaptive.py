@@ -18,7 +18,7 @@ _ZOOM = 5.0  # the farthest cells are about e to this power times as wide as the
 _NOISE = 0.05  # the share of replies that lie around their site's base, and not above it
 _CAUTION = 10  # how much more than its expected misses a large site weighs
 _STRAY = 0.002  # the chance that a reply says nothing about its site
-_MARGIN = 0.3  # of the misses that the goal allows, since the expectation is itself uncertain
+_MIXED = 0.02  # the chance, before any reply, that a site's servers have nothing in common
 _ROUND_SHARE = 0.1  # a round asks at most this share of the probes so far
 _MIN_ROUND = 128
 
@@ -74,7 +74,8 @@ class _Belief:
         self._edges = threshold_ms * np.concatenate([1 - steps[:0:-1], 1 + 3 * steps])
         self._bases = (self._edges[:-1] + self._edges[1:]) / 2
         self._start = np.diff(self._edges) ** 0.5 / (np.diff(self._edges) ** 0.5).sum()
-        self._common = self._start
+        self._prior = np.append(self._start * (1 - _MIXED), _MIXED)  # over the bases, and lastly none
+        self._common = self._prior
         self._whole = np.full(tree.size, 0.5)
         self._access_ms = 5.0
         self._counts = np.zeros((tree.leaves, _CELLS + 1), dtype=np.float32)  # the last column counts silences
@@ -85,13 +86,14 @@ class _Belief:
         above = self._edges[1:-1] - self._bases[:, None]
         tail = ndtr(np.log(np.maximum(above, 1e-6) / access_ms) / 1.1)
         noise = expit(above / (np.diff(self._edges)[:, None] / 2))
-        return np.diff((1 - _NOISE) * tail + _NOISE * noise, prepend=0, append=1)
+        chances = np.diff((1 - _NOISE) * tail + _NOISE * noise, prepend=0, append=1)
+        return np.vstack([chances, self._common[:-1] @ chances / self._common[:-1].sum()])
 
     def _log_chances(self, access_ms: float) -> np.ndarray:
         """Cells by bases. A stray reply, such as one that met a queue, must not overturn the rest of its site."""
-        silence = np.full(_CELLS, (self._counts[:, -1].sum() + 1) / (self._counts.sum() + 10))
+        silence = np.full(_CELLS + 1, (self._counts[:, -1].sum() + 1) / (self._counts.sum() + 10))
         chances = (self._cell_chances(access_ms) + _STRAY * self._start) * (1 - silence[:, None])
-        silence[-1] = 1  # the farthest base stands also for a site that is cut off
+        silence[_CELLS - 1] = 1  # the farthest base stands also for a site that is cut off
         return np.log(np.column_stack([chances, silence])).T.astype(np.float32)
 
     def update(self, replies: Replies) -> None:
@@ -123,7 +125,7 @@ class _Belief:
     def _learn(self, reached: np.ndarray, counts: np.ndarray) -> None:
         """One step of expectation-maximisation, pulled toward where it started."""
         seen = self.sites * (self.heard > 0)
-        self._common = (seen @ self.bases + 30 * self._start) / (seen.sum() + 30)
+        self._common = (seen @ self.bases + 30 * self._prior) / (seen.sum() + 30)
         for parents, left, right in self._tree.levels:
             told = parents[(self.heard[left] > 0) & (self.heard[right] > 0)]
             self._whole[parents] = np.clip((self.sites[told].sum() + 1) / (reached[told].sum() + 2), 0.02, 0.98)
@@ -173,14 +175,15 @@ def adaptive(directory: Directory, replies: Replies, goal: Goal) -> Steps:
         allowed = (1 - goal.recall) * max(1, int((replies.rtt_ms <= goal.threshold_ms).sum()))
         chance, risk, worth = belief.prospects(tree.counted(unasked), max(allowed, _CAUTION))
         leaves = tree.leaf_of[unasked]
-        excess = risk[leaves].sum() - _MARGIN * allowed
-        if goal.auto_stop and excess <= 0:
+        excess = risk[leaves].sum() - allowed
+        may_stop = goal.auto_stop and len(directory) - len(unasked) >= goal.window
+        if may_stop and excess <= 0:
             if not replies.pending:
                 return
             yield from settle(replies)
             continue
         order = np.argsort(-worth[leaves], kind="stable")
-        if goal.auto_stop:
+        if may_stop:
             order = order[: np.searchsorted(np.cumsum(risk[leaves[order]]), excess) + 1]
         order = order[worth[leaves[order]] >= min(1, worth[leaves[order[0]]] / 3)]
         # A site gets as many probes at once as it has answered, so that a wrong guess costs little.

@@ -42,7 +42,7 @@ def _choice(observations: pd.DataFrame, ranked: pd.DataFrame, thresholds: Thresh
         "Beyond that it is bad, as it is if a member cannot reach it or it has no room for the group.",
         Listing(
             "servers",
-            ranked.drop(columns=["usable", "min_ms"] + ["name"] * (ranked["name"] == "").all()),
+            ranked.drop(columns=["usable", "min_ms"] + ([] if (ranked["name"] != "").any() else ["name"])),
             "Servers, best first.",
         ),
         Picture(

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from laglab.analysis.servers.matrix import Matrix, read_matrix, write_matrix
+from laglab.analysis.servers.prediction import predict
+from laglab.emulator.errors import InputError
+from scipy.spatial.distance import cdist
+
+NAN = np.nan
+
+
+def matrix(rtt_ms):
+    return Matrix([f"n{n}" for n in range(len(rtt_ms))], np.array(rtt_ms, dtype=float))
+
+
+def plane(count):
+    rng = np.random.default_rng(3)
+    places, heights = rng.uniform(0, 200, (count, 2)), rng.uniform(1, 20, count)
+    return (cdist(places, places) + heights + heights[:, None]) * (1 - np.eye(count))
+
+
+@pytest.mark.parametrize(("method", "outliers", "bound"), [("vivaldi", 0, 0.03), ("robust", 0.05, 0.02)])
+def test_unmeasured_pairs_are_predicted_and_measured_ones_kept(method, outliers, bound):
+    rng, truth = np.random.default_rng(4), plane(80)
+    shown = np.triu(rng.random(truth.shape) < 0.3, 1)
+    given = np.where(shown, truth * np.where(rng.random(truth.shape) < outliers, 8, 1), NAN)
+    whole, hidden = predict(matrix(given), method=method, check=False).matrix.rtt_ms, np.triu(~shown, 1)
+    assert np.median(np.abs(whole - truth)[hidden] / truth[hidden]) < bound
+    assert (whole[shown] == given[shown]).all()
+    assert (whole == whole.T).all()
+
+
+def test_the_estimated_error_is_large_where_there_is_nothing_to_learn():
+    noise = np.random.default_rng(0).uniform(10, 300, (40, 40))
+    assert predict(matrix(np.triu(noise, 1) + np.triu(noise, 1).T)).accuracy.median_relative_error > 0.25
+
+
+def test_planetlab_is_predicted_within_five_percent_from_32_neighbours(data):
+    found = predict(read_matrix(data / "rtt/planetlab-490-t1.tsv.gz"), neighbours=32)
+    assert found.accuracy.pairs > 100_000
+    assert found.accuracy.median_relative_error <= 0.05
+
+
+def test_triangle_violations_are_counted_and_the_worst_is_named():
+    found = predict(matrix([[0, 10, 100, 60], [10, 0, 10, 55], [100, 10, 0, 60], [60, 55, 60, 0]])).triangles
+    assert (found.violating_share, found.triangle_share) == pytest.approx((1 / 6, 1 / 4))
+    assert found.worst == {"from": "n0", "to": "n2", "via": "n1", "direct_ms": 100, "detour_ms": 20}
+
+
+def test_a_node_that_nothing_measured_is_refused_by_name():
+    with pytest.raises(InputError, match="'n2'"):
+        predict(matrix([[0, 5, NAN], [5, 0, NAN], [NAN, NAN, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        ("0,10,\n12,0,20\n30,,0\n", "0,10,30\n12,0,20\n30,20,0\n"),
+        (",10,30\n10,,20\n30,20,\n", "0,10,30\n10,0,20\n30,20,0\n"),
+        ("a\tb\n0\t\n7\t0\n", "a\tb\n0\t7\n7\t0\n"),
+        ("id;b;a\na;7,5;0\nb;0;\n", "id;a;b\na;0;7.5\nb;7.5;0\n"),
+        (",0,1\n0,0,7\n1,,0\n", ",0,1\n0,0,7\n1,7,0\n"),
+        ("a,0,7\nb,-1,0\n", "a,0,7\nb,7,0\n"),
+        ("from,to,rtt_ms\na,b,7\n", ",a,b\na,0,7\nb,7,0\n"),
+    ],
+)
+def test_a_matrix_is_written_whole_in_the_form_that_it_came_in(tmp_path, given, written):
+    (tmp_path / "in").write_text(given)
+    write_matrix(predict(read_matrix(tmp_path / "in"), method="vivaldi").matrix, tmp_path / "out")
+    assert (tmp_path / "out").read_text() == written
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [("0,0.1\n0.1,0\n", "--unit s"), ("0,5,6\n5,0,7\n", "not square"), (",a,a\na,0,5\na,5,0\n", "two nodes")],
+)
+def test_a_doubtful_matrix_is_refused(tmp_path, text, complaint):
+    (tmp_path / "in").write_text(text)
+    with pytest.raises(InputError, match=complaint):
+        read_matrix(tmp_path / "in")

@@ -1,0 +1,92 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from laglab.analysis.servers import history
+from laglab.analysis.servers.observations import complete, read_observations
+from laglab.analysis.servers.selection import Thresholds, pareto_front, score_rounds, select_servers
+from laglab.emulator.errors import InputError
+
+
+def observed(**servers):
+    rows = [(f"c{n}", server, ping) for server, pings in servers.items() for n, ping in enumerate(pings)]
+    return read_observations(pd.DataFrame(rows, columns=["client", "server", "rtt_ms"]))
+
+
+def test_classes_follow_the_published_limits_with_the_deviation_over_n():
+    pings = observed(edge=[100, 300], unfair=[10, 250], slow=[401, 401], wild=[5, 610], okay=[100, 700])
+    ranked = select_servers(pings).set_index("server")
+    assert list(ranked["class"].items()) == [
+        *[("edge", "good"), ("unfair", "okay"), ("okay", "okay"), ("wild", "bad"), ("slow", "bad")]
+    ]
+    assert ranked.loc["edge", ["mean_ms", "sd_ms", "max_ms"]].tolist() == [200, 100, 300]
+    assert ranked.loc["wild", "reason"] == "deviation over 300 ms"
+    assert select_servers(pings, thresholds=Thresholds(good_sd_ms=120))["server"][0] == "unfair"
+
+
+def test_a_server_that_answers_one_member_is_bad_and_not_perfectly_fair():
+    last = select_servers(observed(lonely=[5, None, None], far=[900, 900, 900])).iloc[-1]
+    assert (last["server"], last["class"], last["reason"], last["pareto"]) == (
+        "lonely",
+        "bad",
+        "no answer for c1, c2",
+        False,
+    )
+    assert np.isnan(last["sd_ms"])
+
+
+def test_a_server_without_room_is_bad_for_a_large_group_only():
+    pings = observed(a=[10, 20, 30]).assign(players=14.0, max_players=16.0)
+    assert select_servers(pings).loc[0, ["class", "reason"]].tolist() == ["bad", "room for 2 of 3"]
+    assert select_servers(pings, group=["c0", "c1"])["class"][0] == "good"
+
+
+def test_ranking_by_worst_ping_may_differ_from_ranking_by_mean():
+    pings = observed(low_mean=[10, 100], low_worst=[70, 70])
+    assert [select_servers(pings, rank=rank)["server"][0] for rank in ("class", "worst")] == ["low_mean", "low_worst"]
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1))
+def test_the_pareto_front_is_what_nothing_dominates(points):
+    free = [not any(q != p and q[0] <= p[0] and q[1] <= p[1] for q in points) for p in points]
+    assert pareto_front(*np.array(points, dtype=float).T).tolist() == free
+
+
+def test_a_client_that_is_missing_from_a_round_counts_against_no_server():
+    rounds = pd.concat([observed(a=[10, 20, 30]).assign(round="1"), observed(a=[10, 20]).assign(round="2")])
+    assert score_rounds(complete(rounds))["class"].tolist() == ["good", "good"]
+
+
+def test_uptime_population_and_the_shortlist_follow_the_rounds():
+    rows = [(n, "c", "steady", "up", 10, n) for n in range(30)]
+    rows += [
+        (n, "c", "flaky", *[("up", 10, 99), ("down", None, None), ("timeout", None, None)][n % 3]) for n in range(30)
+    ]
+    seen = read_observations(pd.DataFrame(rows, columns=["round", "client", "server", "status", "rtt_ms", "players"]))
+    assert history.uptime(seen).loc[1, ["up", "down", "timeout"]].tolist() == pytest.approx([1 / 3] * 3)
+    assert history.population(seen)["moving_average"].iloc[-1] == pytest.approx(17.5 + 33)
+    assert history.shortlist(seen)["server"].tolist() == ["steady"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Client;Server;Ping (s)\nann;x;0,0205\nbob;x;timeout\n",
+        "client,x\nann,20.5\nbob,\n",
+        "server,ann,bob\nx,20.5 ms,down\n",
+    ],
+)
+def test_tables_read_alike_however_they_are_laid_out(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    rows = read_observations(tmp_path / "t.csv").fillna({"rtt_ms": 0})
+    assert rows[["client", "server", "rtt_ms"]].to_numpy().tolist() == [["ann", "x", 20.5], ["bob", "x", 0]]
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"), [("a,x,-1", "line 2.*--missing=-1"), ("a,x,0.05", "seconds"), (",x,9", "empty")]
+)
+def test_a_doubtful_ping_is_refused(tmp_path, row, complaint):
+    (tmp_path / "t.csv").write_text(f"client,server,ping\n{row}\n")
+    with pytest.raises(InputError, match=complaint):
+        read_observations(tmp_path / "t.csv")

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from laglab.experiments.probes.emulation import InternetSettings
+from laglab.experiments.probes.workload import ProbeRound
+from laglab.harness import run_study
+from laglab.harness.report.page import Listing, Picture
+from laglab.harness.report.servers import server_sections, server_sentences
+from laglab.harness.servers.sources import from_run
+
+MATRIX = ",a,b,c\na,0,100,300\nb,100,0,240\nc,300,240,0\n"
+REST = '[audit]\ntolerance = "50ms"\n[design]\nretries = 4\n'
+
+
+def run(folder, workload, servers, repeats):
+    (folder / "m.csv").write_text(MATRIX)
+    internet = f'[workload.internet]\nmatrix = "m.csv"\nservers = {servers}\noffline = "0%"\n'
+    (folder / "s.toml").write_text(f'name = "s"\n[workload]\n{workload}\n{internet}{REST}repeats = {repeats}\n')
+    return run_study(folder / "s.toml", folder / "out")
+
+
+def test_a_session_measures_the_matrix_and_a_lost_client_costs_only_its_own_rows(tmp_path, monkeypatch):
+    start = ProbeRound._start
+
+    def first_client_dies_in_round_two(self, stage, host, *arguments, **more):
+        process = start(self, stage, host, *arguments, **more)
+        if stage.folder.name.startswith("0002") and host is stage.clients[0]:
+            process.stop()
+        return process
+
+    monkeypatch.setattr(ProbeRound, "_start", first_client_dies_in_round_two)
+    session = run(tmp_path, 'kind = "probe"\nclients = ["a", "c"]', 40, 2)
+    gathered = from_run(session)
+    rows = gathered.observations
+    assert rows.groupby(["round", "client"]).size().to_dict() == {("1", "a"): 40, ("1", "c"): 40, ("2", "c"): 40}
+    assert gathered.generated and "a was lost in 1 of 2 rounds" in gathered.notes[0]
+    internet = InternetSettings(matrix="m.csv", servers=40).build(tmp_path)
+    for client, site in {"a": 0, "c": 2}.items():
+        truth = dict(zip([f"{host}:27960" for host in internet.hosts], internet.rtt_ms(site), strict=True))
+        own = rows[rows["client"] == client]
+        assert -0.5 < np.median(own["rtt_ms"] - own["server"].map(truth)) < 20
+    exhibits = {
+        p.name for section in server_sections(session) for p in section.parts if isinstance(p, Picture | Listing)
+    }
+    assert {"zones", "extremes", "distributions", "uptime", "population", "shortlist"} <= exhibits
+
+
+def test_a_live_search_finds_the_near_sites_and_skips_most_of_the_far_one(tmp_path):
+    search = run(tmp_path, 'kind = "discovery"\nsite = "a"\nthreshold = "200ms"\npace = 300', 600, 1)
+    outcomes = search.last_attempts[1].outcomes
+    assert outcomes["recall"] == pytest.approx(1, abs=0.01)
+    assert outcomes["wasted"] < (600 - outcomes["playable"]) / 2
+    assert server_sentences(search)[0].startswith("adaptive: ")
