@@ -163,7 +163,7 @@ class People:
         counted = balance(len(self.facts["conditions"]), orders)
         sittings = [environment.get("blind", False) for environment in self.facts["environments"]]
         operator = "nor the operator's" if all(sittings) else f"but the operator's {'at times ' * any(sittings)}did"
-        swapped = ", playing every repeat once in each seat" if settings.swap_roles else ", keeping their seats"
+        swapped = ", playing every repeat once in each role" if settings.swap_roles else ", keeping their roles"
         sentences = [
             f"Participants: {len(self.participants)}"
             + (f", in groups of {self.players}{swapped}" if self.players > 1 else "")

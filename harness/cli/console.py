@@ -13,6 +13,7 @@ import typer
 
 from ...emulator.errors import InputError
 from .output import JsonFlag, note, say, say_json, warn
+from .run import TestbedOption
 from .study import StudyName, load
 
 app = typer.Typer()
@@ -33,7 +34,7 @@ def console(
     name: StudyName,
     out: Annotated[Path, typer.Option(help="The run folder. One that holds this study's sessions is carried on.")],
     stations: Annotated[int, typer.Option(help="Trials at once, each with its own hosts and link.")] = 1,
-    testbed: Annotated[str | None, typer.Option(metavar="FILE", help="An inventory, or `vagrant`.")] = None,
+    testbed: TestbedOption = None,
     blind: Annotated[bool, typer.Option("--blind", help="Hide conditions and latency from the operator.")] = False,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Phones need one on their network.")
@@ -44,6 +45,7 @@ def console(
 ) -> None:
     """Run sessions with people, from a web page for the operator and one for each participant."""
     from ...experiments.testbed import on_testbed
+    from ..console.records import open_records
     from ..console.server import open_console
 
     study = on_testbed(load(name), testbed)
@@ -63,13 +65,14 @@ def console(
             while True:
                 time.sleep(3600)
     if running.stations.records.run.attempts:
-        note(f"Report: {_rewrite_report(out)}")
+        with open_records(out):  # so that no withdrawal comes between reading the store and writing the report
+            note(f"Report: {_rewrite_report(out)}")
 
 
 @session.command()
 def enter(
     folder: RunFolder,
-    host: Annotated[str, typer.Argument(metavar="HOST", help="server, player1, player2 and so on.")],
+    host: Annotated[str, typer.Argument(metavar="HOST", help="server, client1, client2 and so on.")],
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="{server} is the server's address.")],
     station: Annotated[int, typer.Option(help="The station whose hosts these are.")] = 1,
     every_trial: Annotated[bool, typer.Option("--every-trial", help="Start it again with each trial.")] = False,
@@ -77,8 +80,8 @@ def enter(
     """Start a game on a station's host, in the running trial or the next. It ends with that trial."""
     from ..console import door
 
-    if not (found := re.fullmatch(r"server|(?:player|client)([1-9][0-9]{0,2})", host)):
-        raise InputError(f"there is no host {host!r}; use server, player1, player2 and so on")
+    if not (found := re.fullmatch(r"server|client([1-9][0-9]{0,2})", host)):
+        raise InputError(f"there is no host {host!r}; use server, client1, client2 and so on")
 
     def show(message: dict[str, Any]) -> None:
         print(message.get("output", ""), end="", flush=True)
@@ -131,8 +134,10 @@ def withdraw(
         question = f"Delete everything about {participant}? This cannot be undone."
         if not (yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):
             raise InputError(f"nothing was deleted; add --yes to delete everything about {participant}")
-        records.withdraw(participant)
+        unknown = records.withdraw(participant)
         report = _rewrite_report(folder) if records.run.attempts else None
+    if unknown:
+        warn(f"these are not the run's own files, and were left as they are: {', '.join(unknown)}")
     if as_json:
-        return say_json({"withdrawn": participant, "report": report})
+        return say_json({"withdrawn": participant, "report": report, "left_alone": unknown})
     say(f"Deleted {participant} from {folder}. Copies and backups elsewhere are yours to delete.")

@@ -42,8 +42,8 @@ def _run(playing: "Playing", request: Message, is_local: bool, visitor: socket.s
                 break
             news: Message = {}
             if not process:
-                client = stage.clients[max(request["player"], 1) - 1]
-                host = client if request["player"] else stage.server
+                client = stage.clients[playing.machines.index(max(request["client"], 1) - 1)]
+                host = client if request["client"] else stage.server
                 # The caller's folder and display mean something only on the caller's machine.
                 here = {"cwd": Path(request["cwd"]), "env": request["env"]} if is_local else {}
                 process = host.start(filled(request["argv"], stage, client), name=f"by-hand-{host.name}", **here)
@@ -66,8 +66,8 @@ def _visit(stations: "Stations", request: Message, visitor: socket.socket) -> It
     number, players, visited = request["station"], stations.records.people.players, None
     if not 1 <= number <= stations.count:
         raise InputError(f"there is no station {number}; the console has {stations.count}")
-    if not 0 <= request["player"] <= players:
-        raise InputError(f"there is no player{request['player']}; this study has {players}")
+    if not 0 <= request["client"] <= players:
+        raise InputError(f"there is no client{request['client']}; a station of this study has {players}")
     while not visited or request["every_trial"]:
         is_told = False
         while (playing := stations.playing.get(number)) in (None, visited) or playing.phase != "playing":
@@ -113,15 +113,15 @@ def open_door(stations: "Stations") -> Iterator[None]:
 def enter(
     folder: Path,
     station: int,
-    player: int,
+    client: int,
     argv: Sequence[str],
     env: Mapping[str, str],
     *,
     every_trial: bool,
     hear: Callable[[Message], None],
 ) -> int:
-    """Run a program on a player's host, or the server for player 0, in the station's trial. Gives its exit status."""
-    request = {"station": station, "player": player, "argv": list(argv), "every_trial": every_trial}
+    """Run a program on a client, or on the server for client 0, in the station's trial. Gives its exit status."""
+    request = {"station": station, "client": client, "argv": list(argv), "every_trial": every_trial}
     status = 0
     with socket.socket(socket.AF_UNIX) as door:
         try:

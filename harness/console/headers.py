@@ -16,7 +16,7 @@ from ...captures.records import Records
 from ...captures.source import open_source
 
 _ETHERNET = 1
-_ICMP_HEADER_BYTES = 8
+_SHORT_HEADER_BYTES = 8  # of UDP and ICMP
 
 
 def _header_bytes(records: Records) -> np.ndarray:
@@ -25,9 +25,11 @@ def _header_bytes(records: Records) -> np.ndarray:
     protocol, is_first = table["protocol"], table["fragment"] != columns.LATER_FRAGMENT
     ends = link_bytes + table["ip_bytes"] - table["payload_bytes"]
     # UDP's own length may stop short of IP's, and what lies between is no header.
-    udp_at = link_bytes + np.where(table["ip_version"] == 4, (records.buffer[records.start + link_bytes] & 15) * 4, 40)
-    ends = np.where((protocol == columns.UDP) & is_first & (table["fragment"] == columns.WHOLE), udp_at + 8, ends)
-    ends = ends + _ICMP_HEADER_BYTES * (np.isin(protocol, (columns.ICMP, columns.ICMPV6)) & is_first)
+    ipv4_bytes = (records.buffer[records.start + link_bytes] & 15) * 4
+    ipv6_bytes = np.where(table["fragment"] == columns.WHOLE, 40, 48)
+    udp_at = link_bytes + np.where(table["ip_version"] == 4, ipv4_bytes, ipv6_bytes)
+    ends = np.where((protocol == columns.UDP) & is_first, udp_at + _SHORT_HEADER_BYTES, ends)
+    ends = ends + _SHORT_HEADER_BYTES * (np.isin(protocol, (columns.ICMP, columns.ICMPV6)) & is_first)
     return np.minimum(np.where(table["status"] == columns.OK, ends, link_bytes), records.captured_bytes)
 
 
@@ -46,7 +48,7 @@ def reduce_captures(folder: Path, keep: str) -> None:
     for path in [] if keep == "whole" else sorted(folder.glob("*.pcap*")):
         draft = path.with_name(".headers.part")
         try:
-            if keep == "headers":
+            if keep == "headers" and path.suffix != ".part":
                 with draft.open("wb") as file:
                     write_pcap(file, _ETHERNET, _packets(path))
                     file.flush()

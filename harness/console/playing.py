@@ -54,7 +54,8 @@ class _StoppableHost:
 @dataclass(eq=False)
 class Playing:
     begun: Begun
-    links: Sequence[Link]
+    links: Sequence[Link]  # one a player
+    machines: Sequence[int]  # each player's, from 0, among the station's
     phase: Literal["starting", "playing", "auditing"] = "starting"
     since_s: float = field(default_factory=time.monotonic)
     delivered: Sequence[Delivered] = ()

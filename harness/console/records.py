@@ -19,7 +19,7 @@ from ..plan import party_trials
 from ..results import Run, read_run
 from ..store import STORE_NAME, Attempt, Store, write_store
 from .tables import write_people_tables
-from .withdrawal import delete_derived_files, delete_rows, delete_trial_files
+from .withdrawal import delete_derived_files, delete_rows, delete_trial_files, unknown_files
 
 _CODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,19}")
 
@@ -162,8 +162,11 @@ class Records:
                 )
                 store.put("entries", asdict(Entry(trial, number, player, "outcomes", fields, now())))
 
-    def withdraw(self, name: str) -> None:
-        """Files go first, so that a withdrawal which is cut short still shows as not done."""
+    def withdraw(self, name: str) -> list[str]:
+        """Gives what else lies in the run folder, which may hold their data too.
+
+        Files go first, so that a withdrawal which is cut short still shows as not done.
+        """
         with self.lock:
             person = self.participant(name)
             delete_trial_files(self.folder, [c.trial for c in self.people.casts.values() if c.party == person.party])
@@ -171,6 +174,7 @@ class Records:
             with self._change() as store:
                 delete_rows(store, self.people, person)
             self._store.compact()
+            return unknown_files(self.folder)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from .headers import reduce_captures
 from .playing import INTERRUPTED, Playing
 from .progress import standing
 from .records import Begun, Records, now
+from .seating import SeatedTestbed
 
 
 def _failure(begun: Begun, reason: str) -> Attempt:
@@ -53,7 +54,8 @@ class Stations:
         begun = playing.begun
         try:
             trial = self.records.run.plan_of(begun.trial)
-            attempt = self.bench.attempt(trial, begun.attempt, begun.lane, play=playing.play)
+            bench = replace(self.bench, testbed=SeatedTestbed(self.bench.testbed, playing.machines))
+            attempt = bench.attempt(trial, begun.attempt, begun.lane, play=playing.play)
         except RunError as error:
             attempt = _failure(begun, str(error))
         except Exception as error:  # whatever went wrong, the station must come free
@@ -83,7 +85,9 @@ class Stations:
                 raise InputError(f"station {station} is busy with trial {self.playing[station].begun.trial}")
             self.records.begin(begun := Begun(trial, attempt, station, now()))
             condition = self.bench.study.conditions[self.records.run.plan_of(trial).condition - 1]
-            self.playing[station] = Playing(begun, condition.links)
+            members = [person.participant for person in party.members]
+            machines = [members.index(str(name)) for name in self.records.people.casts[trial].people]
+            self.playing[station] = Playing(begun, condition.links, machines)
             self._threads[station] = Thread(target=self._attend, args=[self.playing[station]], daemon=True)
             self._threads[station].start()
 
@@ -108,7 +112,7 @@ class Stations:
             elif about and (about.trial, about.attempt) == (trial, attempt):
                 self.records.answer(name, about, given)
 
-    def withdraw(self, name: str) -> None:
+    def withdraw(self, name: str) -> list[str]:
         """A trial that they are playing is ended first."""
         while True:
             with self.records.lock:

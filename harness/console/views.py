@@ -66,7 +66,10 @@ def _base_ms(stations: Stations) -> float:
 def _attempt(stations: Stations, attempt: Attempt) -> Json:
     people = stations.records.people
     status = "unfaithful" if attempt.status == "ok" and not attempt.faithful else attempt.status
-    is_telling = stations.blind and status == "unfaithful" and not attempt.reason.startswith(_NO_TRAFFIC)
+    reason = attempt.reason
+    if stations.blind and status == "unfaithful":  # the audit's reasons quote delays
+        harmless = [part for part in reason.split("; ") if part.startswith(_NO_TRAFFIC)]
+        reason = "; ".join(harmless) or "the link or the game did not run as it should"
     seats = people.casts[attempt.trial].people
     players = [WHOLE_TRIAL] * (None not in seats) + [player for player, name in enumerate(seats, 1) if name]
     own = [[queue for queue in attempt.audit if queue["rule"] == f"player{n}"] for n in range(1, len(seats) + 1)]
@@ -75,7 +78,7 @@ def _attempt(stations: Stations, attempt: Attempt) -> Json:
         "station": attempt.lane,
         "started": attempt.started,
         "status": status,
-        "reason": "the link or the game did not run as it should" if is_telling else attempt.reason,
+        "reason": reason,
         "rtts_ms": None if stations.blind else [delivered(q, _base_ms(stations)).get("delivered_rtt_ms") for q in own],
         "outcomes": {
             player: people.entered(attempt, player, "outcomes")
@@ -112,6 +115,11 @@ def _party(stations: Stations, number: int) -> Json:
     }
 
 
+def _machine(stations: Stations, playing: Playing, player: int) -> str | None:
+    real = stations.bench.testbed.stations
+    return real[(playing.begun.lane - 1) * len(playing.machines) + playing.machines[player]].label if real else None
+
+
 def _station(stations: Stations, playing: Playing) -> Json | None:
     begun, stage, measured = playing.begun, playing.stage, playing.delivered
     if not (cast := stations.records.people.casts.get(begun.trial)):
@@ -119,7 +127,9 @@ def _station(stations: Stations, playing: Playing) -> Json | None:
     seats = _seats(stations, cast)
     for index, seat in enumerate(seats):
         up, down = (measured[index].up_ms, measured[index].down_ms) if measured else (None, None)
-        seat |= {"host": stage and f"{stage.clients[index].name} ({stage.clients[index].address})"}
+        if stage:
+            host = stage.clients[index]
+            seat["host"] = ", ".join(dict.fromkeys([_machine(stations, playing, index) or host.name, host.address]))
         seat |= {"traffic": up is not None or down is not None}
         if not stations.blind:
             rtt_ms = None if up is None or down is None else up + down + _base_ms(stations)
@@ -158,6 +168,7 @@ def operator_view(stations: Stations, known_version: str = "") -> Json:
         "folder": str(records.folder.resolve()),
         "blind": stations.blind,
         "by_hand": by_hand,
+        "machines": [machine.label for machine in stations.bench.testbed.stations],
         "players": people.players,
         "planned": study.session and study.session.participants,
         "next_party": records.run.facts["issued"]["parties"] + 1,

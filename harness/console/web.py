@@ -139,8 +139,8 @@ def _operator_routes(stations: Stations, tokens: Tokens, base_url: str) -> APIRo
         records.enter({(body.trial, body.attempt, players[key]): given for key, given in body.values.items()})
 
     @router.post("/withdraw")
-    def withdraw(body: Person) -> None:
-        stations.withdraw(body.participant)
+    def withdraw(body: Person) -> Any:
+        return {"left_alone": stations.withdraw(body.participant)}
 
     def import_upload(name: str, content: bytes, replace: bool) -> Any:
         with tempfile.TemporaryDirectory(prefix="laglab-") as folder:

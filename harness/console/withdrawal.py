@@ -6,7 +6,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..people import WHOLE_TRIAL, Participant, People, Void
-from ..store import Store
+from ..store import STORE_NAME, Store
+from .door import DOOR_NAME
+from .tokens import KEY_NAME
 
 _DERIVED = ("trials.csv", "players.csv", "participants.csv", "answers.csv", "report.html", ".*.part")
 _EXPORTS = ("figures", "tables")
@@ -26,6 +28,11 @@ def delete_derived_files(folder: Path) -> None:
     for name in _EXPORTS:
         if (folder / name).is_dir():
             shutil.rmtree(folder / name)
+
+
+def unknown_files(folder: Path) -> list[str]:
+    own = {*_DERIVED, STORE_NAME, KEY_NAME, DOOR_NAME, "trials"}
+    return sorted(path.name for path in folder.iterdir() if path.name not in own)
 
 
 def delete_rows(store: Store, people: People, person: Participant) -> None:

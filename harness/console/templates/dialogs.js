@@ -2,15 +2,15 @@
 
 import { ask, button, el, fieldGroup, form } from "./page.js";
 
-function open(title, build) {
-  const dialog = el("dialog", { ariaLabel: title, onclose: () => dialog.remove() });
+function open(title, build, afterwards = () => {}) {
+  const dialog = el("dialog", { ariaLabel: title, onclose: () => (afterwards(), dialog.remove()) });
   dialog.append(el("h2", {}, title), ...[build(() => dialog.close())].flat());
   document.body.append(dialog);
   dialog.showModal();
 }
 
-function openForm(title, parts, label, submit, onCancel = () => {}) {
-  open(title, (close) => form(parts, label, () => submit().then(close), button("Cancel", () => (onCancel(), close()))));
+function openForm(title, parts, label, submit, afterwards) {
+  open(title, (close) => form(parts, label, () => submit().then(close), button("Cancel", close)), afterwards);
 }
 
 const labelled = (words, input) => el("label", { className: "field" }, el("span", {}, words), input);
@@ -50,9 +50,11 @@ export function outcomes(study, { trial, seats, last }) {
   const parts = groups.map(([player, group]) =>
     [player > 0 && el("h3", {}, `${seats[player - 1].participant} (${seats[player - 1].role})`), group.node]);
   openForm(`Outcomes of trial ${trial}`, parts, "Save", async () => {
-    const values = Object.fromEntries(groups.map(([player, group]) => [player, group.read()]));
+    // Only what was changed here is sent, so that what another page or an import stored meanwhile stays.
+    const changes = (player, group) =>
+      Object.entries(group.read()).filter(([name, value]) => value !== (last.outcomes[player]?.[name] ?? null));
+    const values = Object.fromEntries(groups.map(([player, group]) => [player, Object.fromEntries(changes(player, group))]));
     await ask("outcomes", { trial, attempt: last.attempt, values });
-    forget();
   }, forget);
 }
 
@@ -82,6 +84,8 @@ export function withdraw(study, participant) {
     labelled(`Type ${participant} to confirm`, typed),
   ], "Delete for good", async () => {
     if (typed.value.trim() !== participant) throw new Error(`That is not ${participant}.`);
-    await ask("withdraw", { participant });
+    const { left_alone: others } = await ask("withdraw", { participant });
+    const warning = `These are not the run's own files, so check them yourself: ${others.join(", ")}.`;
+    if (others.length) open("Deleted", (close) => [el("p", {}, warning), button("Close", close)]);
   });
 }

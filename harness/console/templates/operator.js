@@ -8,7 +8,7 @@ const PHASE = { starting: "Setting up", playing: "Playing", auditing: "Auditing"
 let study = { version: "" };
 let refusal = "";
 
-const ms = (value) => (value == null ? "–" : `${value.toFixed(1)} ms`);
+const ms = (value) => (value == null ? "–" : `${value.toFixed(1)}\u00a0ms`);
 const tag = (kind, words) => el("span", { className: `tag ${kind}` }, words);
 const aside = (...words) => el("p", { className: "aside" }, words);
 const cast = (seats) => seats.map((seat) => `${seat.participant ?? "withdrawn"} as ${seat.role}`).join(", ");
@@ -25,7 +25,7 @@ function cards(holder, items, idOf, fill) {
   const ids = items.map(idOf);
   [...holder.children].filter((child) => !ids.includes(child.id)).forEach((child) => child.remove());
   items.forEach((item, index) =>
-    fill(byId(ids[index]) ?? holder.appendChild(el("article", { id: ids[index], className: "card" })), item, index));
+    fill(byId(ids[index]) ?? holder.insertBefore(el("article", { id: ids[index], className: "card" }), holder.children[index] ?? null), item, index));
 }
 
 function meter(seat) {
@@ -33,7 +33,7 @@ function meter(seat) {
   return el("div", { className: seat.traffic ? "meter" : "meter silent" },
     el("div", {}, el("strong", {}, seat.participant), study.players > 1 && ` as ${seat.role}`, el("span", { className: "aside" }, ` ${seat.host ?? ""}`)),
     study.blind || !seat.traffic ? el("div", {}, state) : el("div", {}, el("span", { className: "reading" }, ms(seat.rtt_ms)), " delivered"),
-    !study.blind && aside(`Requested ${ms(seat.requested_ms)}`, seat.traffic && ` · up ${ms(seat.up_ms)} · down ${ms(seat.down_ms)}`));
+    !study.blind && aside(`Requested ${ms(seat.requested_ms)}`, seat.traffic && ` · up\u00a0${ms(seat.up_ms)} · down\u00a0${ms(seat.down_ms)}`));
 }
 
 function stationControls(now) {
@@ -49,21 +49,20 @@ function stationControls(now) {
 function byHand(number) {
   const folder = `'${study.folder.replaceAll("'", "'\\''")}'`;
   return el("details", {}, el("summary", {}, "Start a game by hand"),
-    aside("In a terminal on this machine, for server, player1 and so on:"),
-    el("pre", {}, `laglab session enter ${folder} player1 --station ${number} --every-trial -- GAME {server}`));
+    aside("In a terminal on this machine, for server, client1 and so on:"),
+    el("pre", {}, `laglab session enter ${folder} client1 --station ${number} --every-trial -- GAME {server}`));
 }
 
 function showStation(card, now, index) {
-  if (!card.children.length) card.append(el("div"), el("div", { className: "row" }), el("div"));
-  const [readings, controls, help] = card.children;
+  if (!card.children.length) card.append(el("div"), el("div", { className: "row controls" }), el("div"), el("div"));
+  const [head, controls, readings, help] = card.children;
   const clock = now && ` ${Math.floor(now.elapsed_s / 60)}:${String(now.elapsed_s % 60).padStart(2, "0")}`;
-  patch(readings, [now], () => [
+  patch(head, [now], () => [
     el("div", { className: "row spread" }, el("h3", {}, `Station ${index + 1}`),
       now ? tag("running", PHASE[now.phase] + (now.phase === "playing" ? clock : "")) : tag("", "Free")),
     now && el("p", {}, el("strong", {}, `Trial ${now.trial}`), ` · ${now.title}`, now.condition && ` · ${now.condition}`),
-    now?.server && aside(`Server ${now.server}`),
-    now?.seats.map(meter),
   ]);
+  patch(readings, [now?.server, now?.seats], () => [now?.seats.map(meter), now?.server && aside(`Server ${now.server}`)]);
   patch(controls, [now?.trial, now?.attempt, now?.phase], () => now && stationControls(now));
   patch(help, [study.by_hand], () => study.by_hand && byHand(index + 1));
 }
@@ -114,12 +113,18 @@ function member({ participant, owes }) {
       button("Withdraw…", () => dialogs.withdraw(study, participant), { className: "quiet danger" })));
 }
 
+function seating(party, station) {
+  const places = party.members.map(({ participant }, index) =>
+    `${participant} at ${study.machines[station * study.players + index] ?? `client${index + 1}`}`);
+  return `Station ${station + 1}: ${places.join(", ")}`;
+}
+
 function nextStep(party) {
   if (!party.whole) return aside("An opponent has withdrawn, so no trials are left.");
   const next = party.trials.find((trial) => trial.trial === party.upcoming);
   const onchange = (event) => remember(`station-${party.party}`, event.target.value);
-  const choice = study.stations.length > 1 && el("select", { ariaLabel: "Station", onchange },
-    study.stations.map((_, index) => el("option", { value: index + 1, selected: index + 1 === stationOf(party) }, `Station ${index + 1}`)));
+  const choice = (study.stations.length > 1 || study.players > 1 || study.machines.length > 0) && el("select", { ariaLabel: "Station", onchange },
+    study.stations.map((_, index) => el("option", { value: index + 1, selected: index + 1 === stationOf(party) }, seating(party, index))));
   const about = next ? next.obstacle ?? [next.title, study.players > 1 && cast(next.seats)].filter(Boolean).join(" · ") : "";
   return el("div", { className: "row next" },
     next ? startButton(party, next, `Start trial ${next.trial}`, "primary") : !party.running && el("strong", {}, "Every trial has been played."),
@@ -155,7 +160,7 @@ function show(state) {
     button("Enrol…", () => dialogs.enrol(study), { className: "primary" }),
   ]);
   cards(byId("stations"), study.stations, (_, index) => `station-${index + 1}`, showStation);
-  cards(byId("parties"), study.parties, (party) => `party-${party.party}`,
+  cards(byId("parties"), [...study.parties].reverse(), (party) => `party-${party.party}`,
     (card, party) => patch(card, [party, study.stations.length], () => partyCard(party)));
 }
 

@@ -122,7 +122,7 @@ def test_two_opponents_play_a_whole_session(console, browser, tmp_path):
     look(desk, "operator-phone")
 
     def column(name, participant):
-        return lab.table("players").query("participant == @participant")[name].fillna(-1).tolist()
+        return lab.table("players").query("participant == @participant")[name].astype(object).fillna(-1).tolist()
 
     assert column("quality", "P01") == [5, 4, 1, 2, 3]
     assert column("quality", "P02") == [5, 2, 3, 3, -1]

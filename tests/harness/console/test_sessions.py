@@ -122,7 +122,7 @@ def test_a_game_started_by_hand_crosses_the_link_and_a_player_who_never_joins_is
         command = [sys.executable, "-m", "laglab", "session", "enter", lab.folder, host, "--", sys.executable]
         return subprocess.Popen([*command, "game.py", *arguments], cwd=lab.study.parent, stdout=subprocess.PIPE)
 
-    with enter("server") as server, enter("player1", "{server}") as game:
+    with enter("server") as server, enter("client1", "{server}") as game:
         lab.post("start", trial=1, attempt=1, station=1)
         lab.until(lambda: lab.state()["stations"][0]["seats"][0]["rtt_ms"])
         assert game.stdout.readline() == b"joined 10.77.0.2\n"
@@ -134,6 +134,23 @@ def test_a_game_started_by_hand_crosses_the_link_and_a_player_who_never_joins_is
     assert sorted(lab.files_holding("PRIVATE")) == ["client.pcap", "server.pcap"]
     assert "no station 2" in laglab("session", "enter", lab.folder, "server", "--station=2", "true", status=2).stderr
     assert "console is running" in laglab("session", "withdraw", lab.folder, "P01", "--yes", status=2).stderr
+
+
+def test_when_roles_swap_people_keep_their_machines_and_the_links_move(console, study_file):
+    study = study_file(players=2)
+    study.write_text(study.read_text().replace('rtt = ["46ms", "174ms"]', '"player2.rtt" = ["174ms"]'))
+    lab = console(study=study)
+    lab.enrol()
+    for trial, lagged, machine in ((1, "P02", "10.77.1.3"), (2, "P01", "10.77.1.2")):
+        assert lab.play(trial)["status"] == "ok"
+        for name in ("P01", "P02"):
+            lab.answer(name, quality=1 if name == lagged else 5)
+        near, far = (read_capture(lab.folder / f"trials/000{trial}-1/{side}.pcap") for side in ("client", "server"))
+        # Headers are all that is kept, and the IP id is enough to follow a packet.
+        crossed = near.loc[near["src"] == machine].merge(far.loc[far["src"] == machine], on="ip_id")
+        assert (crossed["time_ns_y"] - crossed["time_ns_x"]).median() / 1e6 == pytest.approx(87, abs=20)
+    rows = lab.table("players")[["participant", "rtt_ms", "quality"]].to_numpy().tolist()
+    assert rows == [["P01", 0, 5], ["P02", 174, 1], ["P02", 0, 5], ["P01", 174, 1]]
 
 
 def test_another_workload_gives_its_own_outcomes_and_can_be_aborted(console, tmp_path):

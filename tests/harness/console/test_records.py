@@ -1,0 +1,132 @@
+"""Imports, withdrawal and fits, on stores whose trials and answers are generated."""
+
+import json
+import random
+from contextlib import contextmanager
+
+import pandas as pd
+import pytest
+from laglab.emulator.errors import InputError
+from laglab.experiments.study import load_study
+from laglab.harness import analyze, write_report
+from laglab.harness.console.importing import import_outcomes
+from laglab.harness.console.records import Records, now
+from laglab.harness.plan import plan_sessions, run_facts
+from laglab.harness.results import open_run
+from laglab.harness.store import Attempt, write_store
+
+
+@pytest.fixture
+def generated(study_file, tmp_path):
+    @contextmanager
+    def make(players, parties):
+        study, folder = load_study(study_file(players, "practice = 1")), tmp_path / "run"
+        with write_store(folder, resume=False) as store:
+            store.begin(run_facts(plan_sessions(study), "wire", None), [])
+            records = Records(folder, store)
+            records.export = lambda: None
+            for party in range(1, parties + 1):
+                records.enrol(study, party)
+            for plan in records.run.planned:
+                records.end(Attempt(plan.trial, 1, "ok", True, "", f"trials/{plan.trial:04}-1", now(), 1))
+            yield records
+            Records.export(records)
+
+    return make
+
+
+def imported(records, text, **options):
+    (path := records.folder.parent / "log.csv").write_text(text)
+    return import_outcomes(records, path, **options)
+
+
+def test_an_import_reads_a_spreadsheets_spelling_and_converts_units(generated):
+    with generated(2, 1) as records:
+        done = imported(records, "Scores\n\nTrial;Participant;Kills;Length (ms);Map\n4;p01;3;1500,5;a\n4;P02;0;;a\n")
+        assert (done.values, done.trials, done.ignored_columns) == (3, 1, ["Map"])
+        assert records.run.trials.set_index("trial").loc[4, "length_s"] == 1.5005
+        assert records.run.players.query("trial == 4")[["participant", "kills"]].to_numpy().tolist() == [
+            ["P02", 0],
+            ["P01", 3],
+        ]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("99,P01,1", "there is no trial 99"),
+        (",P01,1", "names no trial"),
+        ("2,P03,1", "'P03' did not play"),
+        ("2,,1", "say whose"),
+        ("2,P01,-1", "whole number from 0"),
+        ("1,P01,6", "an earlier row"),
+        ("3,P01,1", "played 2 times"),
+    ],
+)
+def test_one_bad_row_is_named_and_nothing_is_imported(generated, row, message):
+    with generated(2, 1) as records:
+        records.end(Attempt(3, 2, "ok", True, "", "trials/0003-2", now(), 1))
+        with pytest.raises(InputError, match=f"line 3.*{message}"):
+            imported(records, f"trial,participant,kills\n1,P01,5\n{row}\n")
+        assert not records.people.entries
+
+
+def test_an_import_overwrites_only_when_asked_and_keeps_other_fields(generated):
+    with generated(1, 1) as records:
+        records.enter({(2, 1, 0): {"kills": 1, "length_s": 9}})
+        with pytest.raises(InputError, match="--replace"):
+            imported(records, "trial,kills\n2,4\n")
+        imported(records, "trial,kills\n2,4\n", replace=True)
+        assert records.run.last_attempts[2].outcomes == {"kills": 4, "length_s": 9}
+
+
+@pytest.mark.parametrize("players", [1, 2])
+def test_fits_take_participants_as_subjects_and_leave_out_practice_and_voided_trials(generated, players):
+    chance = random.Random(1)
+    with generated(players, 6) as records:
+        for plan in records.run.planned:
+            for player, name in enumerate(records.people.casts[plan.trial].people, 1):
+                is_spoilt = plan.block == 0 or plan.trial == 2
+                kills = 900 if is_spoilt else 30 - (plan.rtt_ms > 100) * 10 + chance.randint(0, 3)
+                records.enter({(plan.trial, 1, player * (players > 1)): {"kills": kills, "length_s": 5}
+                               if players == 1 else {"kills": kills}})  # fmt: skip
+                quality = chance.randint(1, 3) + 2 * (plan.rtt_ms < 100)
+                records.answer(name, records.attempt(plan.trial, 1), {"quality": quality})
+        records.enter({(3, 1, 0): {"length_s": 7}})
+        records.void(2, 1, "The <mouse> broke")
+        records.withdraw(f"P{3 * players:02}")
+        folder = records.folder
+    # Each party plays two trials a seat; one trial is void, and one person has gone.
+    rows = (6 * players - 1) * 2 * players - players
+    table = folder / ("trials.csv" if players == 1 else "players.csv")
+    report = write_report(folder)
+    for analysis in (
+        report.analysis,
+        analyze(folder, include_unfaithful=True),
+        analyze(table, outcome=["kills", "quality"], include_unfaithful=True),
+    ):
+        assert analysis["kills"].n == analysis["quality"].n == rows
+        assert analysis["kills"].line.value == pytest.approx(-10 / 1.28, abs=1.5)
+        assert len(set(analysis["kills"].sample.subject)) == 6 * players - 1
+    assert report.analysis["quality"].model == "ordinal"
+    page = report.path.read_text()
+    assert "Williams design" in page
+    assert "The &lt;mouse&gt; broke" in page
+    assert "random order" not in page
+
+
+def test_outcomes_are_imported_and_opponents_withdraw_between_sittings(generated, laglab, tmp_path):
+    with generated(2, 1) as records:
+        folder = records.folder
+        records.answer("P02", records.attempt(2, 1), {"comment": "my own words"})
+    (log := tmp_path / "log.csv").write_text("trial,player,kills,length_s\n2,1,11,987.654\n2,2,22334455,987.654\n")
+    assert json.loads(laglab("session", "import", folder, log, "--json").stdout)["values"] == 3
+    assert "--yes" in laglab("session", "withdraw", folder, "P02", status=2, input="").stderr
+    assert b"22334455" in (folder / "results.sqlite").read_bytes()
+    laglab("session", "withdraw", folder, "P02", "--yes")
+    kept = b"".join(path.read_bytes() for path in folder.iterdir() if path.suffix != ".html")
+    assert [words for words in (b"P02", b"my own words", b"22334455", b"987.654") if words in kept] == []
+    assert pd.read_csv(folder / "players.csv")["kills"].dropna().tolist() == [11]
+    laglab("session", "withdraw", folder, "P01", "--yes")
+    assert open_run(folder).planned == []
+    assert not (folder / "report.html").exists()
