@@ -127,9 +127,7 @@ class Router:
             for out, source, version in itertools.product(job.interfaces, job.interfaces, ETHER_TYPES):
                 # Only a forwarded packet has an incoming interface, so the router's own traffic never matches.
                 priority = diversion_priority(job.number, version)
-                self._netlink.add(
-                    u32_filter(out.index, priority, version, [], engine.action(out), indev=source.name)
-                )
+                self._netlink.add(u32_filter(out.index, priority, version, [], engine.action(out), indev=source.name))
 
     def _verify_diversion(self, job: Job) -> None:
         wanted = {(diversion_priority(job.number, v), each.name) for v in ETHER_TYPES for each in job.interfaces}

@@ -85,15 +85,20 @@ def _irtt(document: Any, quantity: Quantity) -> Trace:
     return Trace(values, 1, interval_ns, on_return)
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))]
+
+
 def _locate(lines: Sequence[tuple[int, str]], quantity: Quantity) -> tuple[int, str, list[str], int]:
     """Where the samples start, the delimiter, the header's names, and the column to read."""
     wanted = re.compile("los[st]" if quantity == "loss" else "rtt|delay|latency|ping", re.I)
     for start, (_, line) in enumerate(lines[:20]):
-        delimiter = next((mark for mark in "\t;|" if mark in line), ",")
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+        spaced = sum(bool(_CELL.fullmatch(word)) for word in line.split()) > 1
+        delimiter = next((mark for mark in "\t;|," if mark in line), " " if spaced else ",")
+        cells = _cells(line, delimiter)
         if not any(_CELL.fullmatch(cell) for cell in cells):
             continue
-        names = [name.strip() for name in next(csv.reader([lines[start - 1][1]], delimiter=delimiter))] if start else []
+        names = _cells(lines[start - 1][1], delimiter) if start else []
         if len(names) == 1 and delimiter == ",":
             return start, ";", names, 0  # under a header of one name, a comma is a decimal mark
         columns = [index for index, name in enumerate(names) if wanted.search(name)]
@@ -123,12 +128,10 @@ def _column(text: str, quantity: Quantity) -> Trace:
     values: list[float | None] = []
     commas = []
     for number, line in lines[start:]:
-        cells = next(csv.reader([line], delimiter=delimiter))
-        if len(cells) > max(len(names), column + 1) and any(
-            cell.strip() for cell in cells[max(len(names), column + 1) :]
-        ):
+        cells = _cells(line, delimiter)
+        if any(cells[max(len(names), column + 1) :]):
             raise InputError(f"line {number} ({line[:40]!r}) has more columns than the lines above, or a decimal comma")
-        cell = cells[column].strip() if column < len(cells) else ""
+        cell = cells[column] if column < len(cells) else ""
         found = _CELL.fullmatch(cell)
         if not found and cell.lower() not in _NO_REPLY:
             raise InputError(f"line {number}: {cell[:40]!r} is not a number")

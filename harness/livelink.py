@@ -22,7 +22,7 @@ class LiveLink:
 
     def __init__(self, hosts: LocalHosts, engine: str, recording: bool) -> None:
         self._hosts, self._recording = hosts, recording
-        self.engine, self.folder = engine, hosts.folder
+        self.engine, self.folder, self.router = engine, hosts.folder, hosts.router
         self.server, self.clients, self.client = hosts.server, hosts.clients, hosts.clients[0]
         self._rules = []
         self._changes = 0

@@ -43,7 +43,9 @@ class Netem:
         if self.duplicate:
             words.append(f"duplicate {format_share(self.duplicate / _CERTAIN)}")
         if self.rate:
-            words.append(f"rate {format_rate(self.rate * 8).removesuffix('/s')}" + (f" {self.overhead}" if self.overhead else ""))
+            words.append(
+                f"rate {format_rate(self.rate * 8).removesuffix('/s')}" + (f" {self.overhead}" if self.overhead else "")
+            )
         return " ".join(words)
 
 

@@ -1,0 +1,184 @@
+"""The wire engine beside a bare router and Debian's wirefilter, interleaved in one run, at 20 ms one way.
+
+Needs iperf3, vde-switch and vde-wirefilter. Without root, wirefilter is left out.
+    python benchmarks/emulator.py [delay] [throughput] [deep] [--rounds N]
+"""
+
+import argparse
+import json
+import os
+import random
+import select
+import socket
+import struct
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from statistics import median, quantiles
+
+from laglab.emulator import make_link
+from laglab.experiments.testbed import TestbedSettings
+from laglab.harness.testbeds.local import LocalHosts, LocalTestbed
+from laglab.harness.testbeds.seam import player_rules
+
+DELAY_MS = 20
+PROBES, PROBES_A_SECOND = 1000, 150
+STAMPING, STAMP_SENT, STAMP_RECEIVED, REPORT_SOFTWARE, STAMP_ONLY = 37, 1 << 1, 1 << 3, 1 << 4, 1 << 11
+WIREFILTER = f"""
+PATH=$PATH:/usr/sbin
+ip tuntap add mode tap A; ip tuntap add mode tap B
+ip addr flush dev to-server; ip link set to-server address 02:00:00:00:00:99
+ip link add near address 02:4c:4c:00:00:01 type bridge; ip link add far type bridge
+ip link set A master near up; ip link set B master far up; ip link set to-server master far
+for device in near far; do ethtool -K $device tx off gso off gro off >/dev/null; ip link set $device up; done
+ip addr add 10.77.0.1/24 dev near; ip neigh add 10.77.0.2 lladdr 02:4c:4c:00:00:02 dev near
+vde_switch --daemon --hub --tap A --sock "$PWD/vde" </dev/null
+sleep infinity | wirefilter -v "$PWD/vde":tap://B -d {DELAY_MS}
+"""
+
+
+@contextmanager
+def router(testbed: LocalTestbed, kind: str, delay_ms: float = DELAY_MS) -> Iterator[LocalHosts]:
+    with tempfile.TemporaryDirectory() as folder, testbed.hosts(Path(folder)) as hosts:
+        if kind == "wire":
+            hosts.apply(player_rules(hosts.clients, [make_link(delay=f"{delay_ms}ms")]))
+        elif kind == "wirefilter":
+            process = hosts.router.start(["sh", "-ec", WIREFILTER])
+            assert process.wait(3) is None, process.errors()
+        yield hosts
+
+
+def stamp_ns(notes: list[tuple[int, int, bytes]]) -> int:
+    seconds, nanoseconds = struct.unpack_from("ll", next(data for _, kind, data in notes if kind == STAMPING))
+    return seconds * 10**9 + nanoseconds
+
+
+def one_way_delays_us(hosts: LocalHosts) -> list[float]:
+    """From the kernel's stamp as the client's driver takes a packet, to its stamp as the server's receives it."""
+    with hosts.clients[0].socket(type=socket.SOCK_DGRAM) as sender, hosts.server.socket(type=socket.SOCK_DGRAM) as sink:
+        sender.setsockopt(socket.SOL_SOCKET, STAMPING, STAMP_SENT | REPORT_SOFTWARE | STAMP_ONLY)
+        sink.setsockopt(socket.SOL_SOCKET, STAMPING, STAMP_RECEIVED | REPORT_SOFTWARE)
+        sink.bind(("", 5000))
+        time.sleep(0.1)
+        sent, delays = [], []
+
+        def collect() -> None:
+            while select.select([sink], [], [], 0)[0]:
+                data, notes, *_ = sink.recvmsg(64, 256)
+                delays.append((stamp_ns(notes) - sent[int.from_bytes(data)]) / 1000)
+
+        for number in range(PROBES):
+            sender.sendto(number.to_bytes(4), (hosts.server.address, 5000))
+            sent.append(stamp_ns(sender.recvmsg(64, 256, socket.MSG_ERRQUEUE)[1]))
+            collect()
+            time.sleep(random.uniform(0.5, 1.5) / PROBES_A_SECOND)
+        time.sleep(0.2)
+        collect()
+    assert len(delays) == PROBES, f"{PROBES - len(delays)} probes were lost"
+    return delays
+
+
+def engine_usage(hosts: LocalHosts) -> tuple[float, float]:
+    """The engine's CPU seconds so far, and the peak of its resident memory in MB."""
+    script = "cd $(dirname $(grep -l laglab-wire /proc/[0-9]*/comm)); cut -d' ' -f1 schedstat; grep VmHWM status"
+    nanoseconds, _, kilobytes, _ = hosts.router.run(["sh", "-c", script]).stdout.split()
+    return int(nanoseconds) / 1e9, int(kilobytes) / 1000
+
+
+def iperf(hosts: LocalHosts, *options: str) -> dict:
+    hosts.server.start(["iperf3", "--server", "--one-off"])
+    while not hosts.server.listening(5201):
+        time.sleep(0.05)
+    return json.loads(hosts.clients[0].run(["iperf3", "--json", "--client", hosts.server.address, *options]).stdout)[
+        "end"
+    ]
+
+
+def delay(testbed: LocalTestbed, kinds: list[str], rounds: int) -> None:
+    errors: dict[str, list[list[float]]] = {kind: [] for kind in kinds}
+    cpu = []
+    for _ in range(rounds):
+        for kind in kinds:
+            with router(testbed, kind) as hosts:
+                before, start = engine_usage(hosts)[0] if kind == "wire" else 0, time.monotonic()
+                errors[kind].append([us - (kind != "bare") * DELAY_MS * 1000 for us in one_way_delays_us(hosts)])
+                if kind == "wire":
+                    cpu.append((engine_usage(hosts)[0] - before) / (time.monotonic() - start))
+    print(f"One-way delay beyond the request, µs ({rounds} rounds of {PROBES} probes; pooled, then each round)")
+    pooled = {}
+    for kind, runs in errors.items():
+        everything = [us for run in runs for us in run]
+        pooled[kind] = median(everything), quantiles(everything, n=100)[98]
+        each = ", ".join(f"{median(run):.1f}/{quantiles(run, n=100)[98]:.0f}" for run in runs)
+        print(
+            f"  {kind:10} median {pooled[kind][0]:7.1f}  99th percentile {pooled[kind][1]:7.1f}  least {min(everything):7.1f}  ({each})"
+        )
+    over = {kind: [a - b for a, b in zip(pooled[kind], pooled["bare"], strict=True)] for kind in kinds}
+    print(
+        f"  wire over bare: median {over['wire'][0]:.1f} (target 10), 99th percentile {over['wire'][1]:.1f} (target 100)"
+    )
+    if "wirefilter" in over:
+        ratios = [abs(a) / b for a, b in zip(over["wire"], over["wirefilter"], strict=True)]
+        print(f"  as a share of wirefilter's: {ratios[0]:.3f} and {ratios[1]:.3f} (target 0.1)")
+    print(f"  engine CPU at {PROBES_A_SECOND} packets a second: {median(cpu):.1%} of a core (target 5%)")
+
+
+def throughput(testbed: LocalTestbed, kinds: list[str], rounds: int) -> None:
+    rates: dict[str, list[float]] = {kind: [] for kind in kinds}
+    for _ in range(rounds):
+        for kind in kinds:
+            with router(testbed, kind) as hosts:
+                for host in (hosts.server, hosts.clients[0]):  # or the window, and not the router, sets the limit
+                    script = "for side in r w; do echo 4096 131072 67108864 > /proc/sys/net/ipv4/tcp_${side}mem; done"
+                    assert host.run(["sh", "-ec", script]).returncode == 0
+                rates[kind].append(iperf(hosts, "--time=5", "--omit=2")["sum_received"]["bits_per_second"] / 1e9)
+    print("TCP throughput, Gbit/s (iperf3, one stream)")
+    for kind, runs in rates.items():
+        print(f"  {kind:10} {median(runs):.2f}  ({', '.join(f'{run:.2f}' for run in runs)})")
+    if "wirefilter" in rates:
+        print(f"  wire / wirefilter: {median(rates['wire']) / median(rates['wirefilter']):.2f} (target 2)")
+
+
+def deep(testbed: LocalTestbed) -> None:
+    print("3.5 s of delay at 20,000 packets a second for 6 s (target: nothing lost, memory in proportion)")
+    for payload in (100, 1400):
+        with router(testbed, "wire", 3500) as hosts, ExitStack() as stack:
+            sender, sink = (
+                stack.enter_context(h.socket(type=socket.SOCK_DGRAM)) for h in (hosts.clients[0], hosts.server)
+            )
+            sink.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
+            sink.bind(("", 5000))
+            sink.setblocking(False)
+            idle_mb, start, sent, received = engine_usage(hosts)[1], time.monotonic(), 0, 0
+            while (elapsed := time.monotonic() - start) < 10:
+                while sent < min(elapsed, 6) * 20_000:
+                    sent += sender.sendto(bytes(payload), (hosts.server.address, 5000)) > 0
+                while select.select([sink], [], [], 0)[0]:
+                    received += len(sink.recv(2048)) == payload
+                time.sleep(0.0005)
+            in_flight_mb, used_mb = 70_000 * (payload + 42) / 1e6, engine_usage(hosts)[1] - idle_mb
+            print(
+                f"  {payload:4}-byte payloads: {sent - received} of {sent} lost; {used_mb:.0f} MB for {in_flight_mb:.0f} MB in flight, over {idle_mb:.0f} MB idle"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["delay", "throughput", "deep"])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-peer", action="store_true", default=bool(os.geteuid()), help="leave wirefilter out")
+    options = parser.parse_args()
+    kinds = ["bare", "wire", *([] if options.no_peer else ["wirefilter"])]
+    with closing(LocalTestbed(TestbedSettings(engine="wire"))) as testbed:
+        if "delay" in options.parts:
+            delay(testbed, kinds, options.rounds)
+        if "throughput" in options.parts:
+            throughput(testbed, kinds, options.rounds)
+        if "deep" in options.parts:
+            deep(testbed)
+
+
+if __name__ == "__main__":
+    main()

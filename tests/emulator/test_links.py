@@ -1,0 +1,91 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from laglab.emulator import InputError, make_link
+from laglab.emulator.netem.options import decode, encode
+from laglab.emulator.netem.settings import bottleneck, delay_line, refusals
+
+MS = 1_000_000
+
+
+def steps(timeline):
+    return [
+        (at // MS, step.delay_ns // MS, step.loss) for at, step in zip(timeline.starts_ns, timeline.steps, strict=True)
+    ]
+
+
+def test_rtt_is_split_and_delay_is_not():
+    assert make_link(rtt="100ms") == make_link(delay="50ms")
+    assert make_link(down={"delay": "80ms"}).rtt_ms == 80
+
+
+def test_a_direction_overrides_the_link_even_with_zero():
+    link = make_link(delay="10ms", loss="5%", down={"loss": 0})
+    assert (steps(link.up), steps(link.down)) == ([(0, 10, 0.05)], [(0, 10, 0)])
+
+
+def test_a_change_that_lasts_a_while_gives_way_to_what_is_under_it():
+    schedule = [{"at": "3s", "rtt": "60ms"}, {"at": "2s", "for": "2s", "down": {"loss": "100%"}}]
+    link = make_link(rtt="20ms", schedule=schedule)
+    assert steps(link.up) == [(0, 10, 0), (3000, 30, 0)]
+    assert steps(link.down) == [(0, 10, 0), (2000, 10, 1), (3000, 30, 1), (4000, 30, 0)]
+
+
+def test_a_repeating_schedule_requests_its_mean_round_trip():
+    assert make_link(rtt="20ms", repeat="4s", schedule=[{"at": "3s", "rtt": "100ms"}]).rtt_ms == 40
+
+
+def test_the_default_queue_holds_a_round_trip_of_full_packets():
+    assert make_link(rtt="120ms", rate="100Mbit/s").up.steps[0].queue_limit == 1000
+
+
+def test_the_base_round_trip_is_taken_off_or_refused():
+    assert make_link(rtt="100ms").shortened(4 * MS) == make_link(rtt="96ms")
+    with pytest.raises(InputError, match="own round trip of 4ms"):
+        make_link(rtt="3ms").shortened(4 * MS)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"rtt": "1s", "delay": "1s"}, "rtt or delay, not both"),
+        ({"rtt": "1s", "down": {"delay": "1s"}}, "down.delay: give rtt or delay"),
+        ({"delay": "10.001s"}, "limit of 10s"),
+        ({"rtt": "21s"}, "limit of 20s"),
+        ({"rate": 0}, "unlimited"),
+        ({"loss": "80%", "loss_burst": 2}, "at least 4 packets"),
+        ({"distribution": "gaussian", "jitter": "1ms"}, "normal"),
+        ({"latency": "1s"}, "'rtt' or 'delay'"),
+        ({"repeat": "1s"}, "needs a schedule"),
+        ({"repeat": "1s", "schedule": [{"at": "2s", "loss": "1%"}]}, "never run"),
+        ({"schedule": [{"rtt": "1s"}]}, r"schedule\[1\].at: this key is needed"),
+    ],
+)
+def test_an_impossible_link_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        make_link(**keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"delay": "9s", "jitter": "3s"}, "jitter above"),
+        ({"jitter": "500ms", "distribution": "pareto"}, "pareto jitter above"),
+        ({"rate": "1001bit/s"}, "whole number of bytes"),
+        ({"rate": "1Mbit/s", "duplicate": "1%"}, "has a rate"),
+        ({"loss": "1%", "loss_burst": 3, "duplicate": "1%"}, "loss_burst"),
+        ({"loss": "50%", "duplicate": "50%"}, "so much"),
+        ({"schedule": [{"at": "1ms", "delay": "1ms"}]}, "more often"),
+    ],
+)
+def test_what_netem_would_clamp_is_refused(keys, message):
+    (reason,) = refusals(make_link(**keys).up)
+    assert message in reason
+
+
+@given(st.integers(0, 10_000), st.integers(0, 2000), st.integers(0, 45), st.integers(1, 10**5))
+def test_netem_options_read_back_as_they_were_written(delay, jitter, loss, kbit):
+    link = make_link(delay=f"{delay}ms", jitter=f"{jitter}ms", loss=f"{loss}%", loss_burst=3, rate=f"{kbit}kbit")
+    assert refusals(link.up) == []
+    for netem in (delay_line(link.up.steps[0]), bottleneck(link.up.steps[0])):
+        assert decode(encode(netem)) == netem

@@ -1,0 +1,114 @@
+"""The wire engine's impairment logic, with no sockets, under ASan and UBSan."""
+
+import struct
+import subprocess
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from statistics import fmean, pstdev
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from laglab.emulator import Rule, make_link
+from laglab.emulator.link import Impairment, Link, queues_of
+from laglab.emulator.wire.plan import plan_text
+
+HOST = ip_network("192.0.2.1")
+MS = 1_000_000
+
+
+def frame(size=40, source="192.0.2.1"):
+    header = struct.pack("!BBHHHBBH", 0x45, 0, size, 0, 0, 64, 17, 0) + ip_address(source).packed + bytes(4)
+    return bytes(14) + header.ljust(size, b"\0")
+
+
+@pytest.fixture(scope="module")
+def driver(sanitized):
+    return sanitized(Path(__file__).with_name("wire_driver.c"), "impair.c", "plan.c")
+
+
+@pytest.fixture(scope="module")
+def drive(driver):
+    def run(rules, arrivals, **options):
+        text = plan_text(list(queues_of(rules)), 1, **options) + "".join(
+            f"{at} {data.hex()}\n" for at, data in arrivals
+        )
+        done = subprocess.run(
+            [driver], input=text, capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        *departures, (dropped, bytes_held, *counts) = [
+            tuple(map(int, line.split())) for line in done.stdout.split("\n")
+        ]
+        assert bytes_held == 0
+        return departures, dropped, counts
+
+    return run
+
+
+@given(
+    packets=st.lists(st.tuples(st.integers(0, 50 * MS), st.integers(28, 1500)), max_size=60),
+    delay=st.integers(0, 10_000 * MS),
+    rate=st.integers(8_000, 10**9),
+    limit=st.integers(1, 20),
+)
+def test_the_bottleneck_is_a_first_come_queue_behind_the_delay(drive, packets, delay, rate, limit):
+    now, arrivals, expected = 0, [], []
+    for number, (gap, size) in enumerate(packets):
+        now += 2 * gap + 1
+        arrivals.append((now, frame(size)))
+        if any(leaves == now + delay for leaves, _ in expected):
+            return  # a tie may fall either way
+        ahead = [leaves for leaves, _ in expected if leaves > now + delay]
+        if len(ahead) < limit:
+            expected.append((max([now + delay, *ahead]) + size * 8 * 10**9 // rate, number))
+    link = Link.steady(Impairment(delay, rate_bps=rate, queue_packets=limit))
+    departures, _, counts = drive([Rule(HOST, link)], arrivals)
+    assert departures == expected
+    assert counts[:4] == [len(expected), 0, len(packets) - len(expected), 0]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([0x45, 0x4F, 0x40, 0x60, 0]), st.binary(max_size=70)), min_size=1, max_size=40)
+)
+def test_malformed_frames_come_out_once_each(drive, pieces):
+    link = make_link(delay="1ms")
+    rules = [Rule(ip_network(net), link, port=port) for net in ("0.0.0.0/0", "::/0") for port in (80, None)]
+    frames = [bytes(14) + bytes([first]) + rest for first, rest in pieces] + [b"\1", bytes(14)]
+    frames += [bytes(14) + b"\x60" + bytes(5) + b"\x2c" + bytes(length) for length in range(30, 48)]
+    departures, _, _ = drive(rules, enumerate(frames))
+    assert sorted(number for _, number in departures) == list(range(len(frames)))
+
+
+def test_a_packet_of_no_rule_passes_at_once(drive):
+    departures, _, _ = drive([Rule(HOST, make_link(delay="1s"))], [(5, frame()), (7, frame(source="192.0.2.2"))])
+    assert departures == [(7, 1), (1000 * MS + 5, 0)]
+
+
+def test_a_step_takes_hold_to_the_nanosecond_and_repeats(drive):
+    link = make_link(delay="1ms", reorder=True, repeat="1s", schedule=[{"at": "100ms", "for": "100ms", "delay": "7ms"}])
+    times = [100 * MS - 1, 100 * MS, 200 * MS - 1, 200 * MS, 1100 * MS]
+    departures, _, _ = drive([Rule(HOST, link)], [(at, frame()) for at in times])
+    assert {number: (at - times[number]) // MS for at, number in departures} == {0: 1, 1: 7, 2: 7, 3: 1, 4: 7}
+
+
+@pytest.mark.parametrize("distribution", ["normal", "uniform", "pareto", "paretonormal"])
+def test_drawn_delays_have_the_stated_mean_and_deviation(drive, distribution):
+    link = make_link(delay="100ms", jitter="10ms", distribution=distribution, reorder=True)
+    departures, _, _ = drive([Rule(HOST, link)], [(0, frame(28))] * 60_000)
+    assert fmean(at for at, _ in departures) == pytest.approx(100 * MS, abs=0.15 * MS)
+    assert pstdev(at for at, _ in departures) == pytest.approx(10 * MS, rel=0.08 if "pareto" in distribution else 0.01)
+
+
+def test_packets_past_the_memory_limit_are_counted_apart_from_loss(drive):
+    departures, dropped, counts = drive([Rule(HOST, make_link(delay="1s"))], [(0, frame(986))] * 10, byte_limit=3000)
+    assert (len(departures), dropped, counts[:4]) == (3, 7, [3, 0, 0, 0])
+
+
+def test_a_link_that_is_cut_short_is_refused(driver):
+    text = plan_text(list(queues_of([Rule(HOST, make_link(delay="1ms"))])), 1)
+    for length in range(0, len(text) - 3, 7):
+        done = subprocess.run(
+            [driver], input=text[:length], capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
+        )
+        assert (done.returncode, done.stderr) == (2, "")
