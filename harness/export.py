@@ -1,11 +1,18 @@
 """A run's tables as CSV files in its folder."""
 
+import pandas as pd
+
 from ..analysis.tables import write_csv
-from .results import Run
+from .results import RESERVED_COLUMNS, Run
+
+
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Delivered delays to a nanosecond. Outcomes keep every digit."""
+    return table.round({name: 6 for name in RESERVED_COLUMNS if name.startswith("delivered_")})
 
 
 def write_tables(run: Run) -> None:
     """Write trials.csv, and players.csv where the workload reports on each player."""
-    write_csv(run.trials, run.folder / "trials.csv")
+    write_csv(_rounded(run.trials), run.folder / "trials.csv")
     if run.player_outcomes:
-        write_csv(run.players, run.folder / "players.csv")
+        write_csv(_rounded(run.players), run.folder / "players.csv")

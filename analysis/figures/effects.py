@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy import special
 
-from ..regression.design import categories
 from ..regression.effect import Effect
 from ..regression.intervals import Estimate
 from ..regression.sample import Factor, Sample
@@ -52,12 +51,6 @@ def _colouring(sample: Sample) -> Factor | None:
     return next((f for f in sample.factors if f.interacts and 1 < len(set(f.values)) <= 6 and f.name != "player"), None)
 
 
-def _groups(factor: Factor) -> list[tuple[str, np.ndarray]]:
-    if factor.categorical:
-        return [(name, factor.values == name) for name in categories(factor.values)]
-    return [(f"{value:g}", factor.values == value) for value in np.unique(factor.values)]
-
-
 def _scatter(axes: Any, effect: Effect) -> None:
     sample, rows = effect.sample, _some(effect.n)
     x, y = sample.x, sample.y
@@ -68,7 +61,7 @@ def _scatter(axes: Any, effect: Effect) -> None:
     if factor is None:
         _dots(axes, x[rows], y[rows], effect.n)
         return
-    for (name, members), colour, marker in zip(_groups(factor), COLOURS[2:], MARKERS, strict=False):
+    for (name, members), colour, marker in zip(factor.groups.items(), COLOURS[2:], MARKERS, strict=False):
         own = rows[members[rows]]
         _dots(axes, x[own], y[own], effect.n, colour, marker=marker, label=label(f"{factor.name[:18]} {name}", 30))
 
@@ -116,7 +109,7 @@ def outcome_figure(effect: Effect) -> Figure:
 
 def factor_figure(effect: Effect, factor: Factor) -> Figure:
     """The outcome at each value of a factor, for a study in which latency did not vary."""
-    groups = _groups(factor)
+    groups = list(factor.groups.items())
     with drawing(size=(6.4, 1.2 + 0.45 * len(groups))) as (figure, axes):
         for place, (_, members) in enumerate(groups):
             values = effect.sample.y[members]

@@ -41,8 +41,13 @@ class Analysis:
         return "\n".join(self.sentences)
 
     @property
+    def paragraphs(self) -> list[list[str]]:
+        """The sentences about each outcome: in full for the first, and the main effect for the rest."""
+        return [wording.headline(effect, brief=index > 0) for index, effect in enumerate(self.effects)]
+
+    @property
     def sentences(self) -> list[str]:
-        return [sentence for effect in self.effects for sentence in wording.headline(effect)]
+        return [sentence for paragraph in self.paragraphs for sentence in paragraph]
 
     @property
     def cautions(self) -> list[str]:

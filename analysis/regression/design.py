@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .choice import Choice
 from .models import Fit, fit_model, independent_columns
@@ -47,20 +48,13 @@ def round_step(span: float) -> float:
     return 10.0 ** math.floor(math.log10(span) + 1e-9) if span > 0 else 1.0
 
 
-def categories(values: np.ndarray) -> list[str]:
-    """In the order of their numbers where they are numbers, and else of the alphabet."""
-    names = sorted(pd.unique(values))
-    numbers = np.asarray(pd.to_numeric(pd.Series(names, dtype=object), errors="coerce"), dtype=float)
-    return [names[index] for index in np.argsort(numbers, kind="stable")]
-
-
 def _factor_terms(factor: Factor, role: str = "factor") -> list[Term]:
     if not factor.categorical:
         step = round_step(float(np.ptp(factor.values)))
         values = (factor.values - factor.values.mean()) / step
         return [Term(role, factor.name, values, step=step, unit=factor.unit)] if np.ptp(values) else []
-    reference, *others = categories(factor.values)
-    columns = {name: (factor.values == name).astype(float) for name in others}
+    (reference, _), *others = factor.groups.items()
+    columns = {name: rows.astype(float) for name, rows in others}
     return [
         Term(role, factor.name, column - column.mean(), name, reference, column.mean(), unit=factor.unit)
         for name, column in columns.items()
@@ -111,6 +105,13 @@ def _nested(inner: np.ndarray, outer: np.ndarray) -> bool:
     return len(np.unique(inner * (outer.max() + 1) + outer)) == inner.max() + 1
 
 
+def _parties(subject: np.ndarray, match: np.ndarray) -> np.ndarray:
+    """Codes for the groups of subjects who met only one another, which are independent in every way."""
+    size = subject.max() + match.max() + 2
+    meetings = sparse.coo_array((np.ones(len(subject)), (subject, subject.max() + 1 + match)), shape=(size, size))
+    return sparse.csgraph.connected_components(meetings, directed=False)[1][subject].astype(int)
+
+
 def _grouped(sample: Sample, choice: Choice) -> Design:
     """Decide which rows are not independent of one another."""
     given = {"subjects": sample.subject, "matches": sample.match}
@@ -129,6 +130,8 @@ def _grouped(sample: Sample, choice: Choice) -> Design:
         del ways["matches"]
     elif len(ways) == 2 and _nested(ways["subjects"], ways["matches"]):
         del ways["subjects"]
+    elif len(ways) == 2 and np.bincount(party := _parties(*ways.values())).max() <= len(party) / 3:
+        ways = {"groups of opponents": party}
     if not ways and sample.block is not None and _MOST_BLOCK_TERMS < len(set(sample.block)) < len(sample.y):
         ways["blocks"] = codes(sample.block)
     return Design(sample, choice, (), list(ways.values()), list(ways), within, notes)

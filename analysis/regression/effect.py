@@ -16,11 +16,12 @@ from .design import Design, Term, build_design
 from .intervals import ALPHA, Estimate
 from .levels import Levels, lack_of_fit, measure_levels, power_term
 from .models import RATIOS, Fit, NoFit
-from .sample import Sample
+from .sample import Factor, Sample
 from .subjects import fit_subjects
 from .verdicts import Equivalence, StudySize, holm, judge, p_beyond
 
 _MOST_AT_LIMIT_FOR_CURVES = 0.05
+_MOST_GROUPS = 30
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,12 @@ class Effect:
                 break
             onset = level.x
         return onset if self.estimate else None
+
+    @property
+    def stand_ins(self) -> list[Factor]:
+        """The factors by which to show the outcome, where latency had only one level."""
+        few = [factor for factor in self.sample.factors if 1 < len(set(factor.values)) <= _MOST_GROUPS]
+        return few[:3] if len(self.by_level.levels) == 1 else []
 
     @cached_property
     def subjects(self) -> pd.DataFrame | None:

@@ -16,7 +16,7 @@ from .sample import Axis, Factor, Measure, Sample
 
 MAX_CATEGORIES = 30
 MAX_FACTOR_COLUMNS = 60
-_SUBJECT_NAMES = ["subject", "participant", "user", "player", "person", "bot", "nome", "name"]
+_SUBJECT_NAMES = ["subject", "participant", "user", "player", "person", "bot", "name"]
 _MATCH_NAMES = ["match", "game"]
 
 
@@ -28,7 +28,7 @@ class Dataset:
     question: Question
     pooled_as: str = "source"  # the name of the factor that tells the tables apart
     axis: Axis | None = None
-    categorical: Collection[str] = ()  # factors that are categories even if they look like numbers
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in order, even if they look like numbers
     notes: Sequence[str] = ()
     skipped: Mapping[str, int] = field(default_factory=dict)
 
@@ -61,7 +61,7 @@ def _pooled(parts: Sequence[Numbers], name: str) -> Numbers:
 def _factor(data: Dataset, name: str, interacts: bool) -> Factor:
     tables = list(data.tables.values())
     title = tables[0].column(name)
-    if name not in data.categorical and all(columns.is_numeric(table, table.column(name)) for table in tables):
+    if name not in data.categories and all(columns.is_numeric(table, table.column(name)) for table in tables):
         numbers = _pooled([table.numbers(table.column(name)) for table in tables], name)
         return Factor(title, numbers.values, interacts, numbers.unit)
     values = data.names(name)
@@ -70,7 +70,7 @@ def _factor(data: Dataset, name: str, interacts: bool) -> Factor:
             f"{title!r} has {len(set(values))} categories, and the limit is {MAX_CATEGORIES}; "
             "if they are people or matches, name it with --subject or --match"
         )
-    return Factor(title, values, interacts)
+    return Factor(title, values, interacts, order=data.categories.get(name, ()))
 
 
 def _factors(data: Dataset) -> list[Factor]:
@@ -78,7 +78,7 @@ def _factors(data: Dataset) -> list[Factor]:
     factors = [_factor(data, name, name in crossed) for name in listed([*listed(data.question.covariate), *crossed])]
     factors = list({factor.name: factor for factor in factors}.values())
     if len(data.tables) > 1:
-        factors.insert(0, Factor(data.pooled_as, data.origin, data.question.compare))
+        factors.insert(0, Factor(data.pooled_as, data.origin, data.question.compare, order=list(data.tables)))
     width = sum((len(set(f.values)) - 1 if f.categorical else 1) * (1 + f.interacts) for f in factors)
     if width > MAX_FACTOR_COLUMNS:
         raise InputError(f"these factors need {width} terms, and the limit is {MAX_FACTOR_COLUMNS}; name fewer")
@@ -86,19 +86,23 @@ def _factors(data: Dataset) -> list[Factor]:
 
 
 def _unusable_trials(data: Dataset) -> list[tuple[str, np.ndarray]]:
-    def where(column: str, value: str) -> np.ndarray:
-        return data.joined(
-            lambda t: (
-                columns.lowered(t, column) == value if columns.is_trials_table(t) else np.zeros(len(t.cells), bool)
-            )
-        )
+    """The rows that LagLab's own tables mark as unfit, by reason."""
 
-    rules = [("the trial has not run", where("status", "pending")), ("the trial failed", where("status", "failed"))]
-    return (
-        rules
-        if data.question.include_unfaithful
-        else [*rules, ("the trial was unfaithful", where("faithful", "false"))]
-    )
+    def where(column: str, value: str) -> np.ndarray:
+        def marked(table: Table) -> np.ndarray:
+            known = columns.is_trials_table(table) and column in table.columns
+            return columns.lowered(table, column) == value if known else np.zeros(len(table.cells), bool)
+
+        return data.joined(marked)
+
+    rules = [
+        ("practice", where("practice", "true")),
+        ("the trial has not run", where("status", "pending")),
+        ("the trial failed", where("status", "failed")),
+        ("the trial was voided", where("status", "void")),
+    ]
+    unfaithful = ("the trial was unfaithful", where("faithful", "false"))
+    return rules if data.question.include_unfaithful else [*rules, unfaithful]
 
 
 def _cut_short(table: Table) -> np.ndarray:
@@ -147,7 +151,8 @@ def _unnamed_groups(table: Table, question: Question, used: Collection[str | Non
                         f"--{flag} {column}: without it the interval may be far too narrow."
                     )
                     break
-    if not question.exclude and not question.practice and "practice" in map(plain_name, table.columns):
+    handled = question.exclude or question.practice or columns.is_trials_table(table)
+    if not handled and "practice" in map(plain_name, table.columns):
         notes.append("Every row is used, though there is a column for practice; see --exclude and --practice.")
     return notes
 
@@ -164,7 +169,25 @@ def _check_roles(table: Table, question: Question, latency: str, outcome: str) -
     return [latency, outcome, *others]
 
 
+def _with_known_columns(data: Dataset) -> Question:
+    """In LagLab's own tables the people, their order and the matches need no naming."""
+    tables, question = data.tables.values(), data.question
+    if not all(map(columns.is_trials_table, tables)):
+        return question
+
+    def known(column: str) -> str | None:
+        return column if all(column in table.columns for table in tables) else None
+
+    return replace(
+        question,
+        subject=question.subject or known("participant"),
+        match=question.match or (known("player") and "trial"),
+        order=question.order or (known("position") if question.learning or question.practice else None),
+    )
+
+
 def gather(data: Dataset, measure: Measure) -> Sample:
+    data = replace(data, question=_with_known_columns(data))
     question, tables = data.question, list(data.tables.values())
     latency = data.axis.name if data.axis and not data.axis.is_latency else columns.latency_column(tables[0], question)
     axis = replace(data.axis or Axis(latency, "delivered latency" if question.delivered else "latency"), name=latency)
@@ -178,9 +201,8 @@ def gather(data: Dataset, measure: Measure) -> Sample:
     kind = "binary" if any(in_words for _, in_words in read) else measure.kind
     measure = question.applied_to(replace(measure, unit=measure.unit or y.unit, kind=kind))
     ours = all(map(columns.is_trials_table, tables))
-    match_column = question.match or ("trial" if ours and "player" in tables[0].columns else None)
     subject = data.names(question.subject) if question.subject else None
-    match = data.own_names(match_column) if match_column else None
+    match = data.own_names(question.match) if question.match else None
     factors = _factors(data)
     experience = _experience(data, subject) if question.learning or question.practice else None
 
@@ -188,7 +210,7 @@ def gather(data: Dataset, measure: Measure) -> Sample:
     rules.append(("the row has too few cells", data.joined(_cut_short)))
     if experience is not None:
         rules += [("practice", experience <= question.practice), (f"no {question.order}", np.isnan(experience))]
-    needed = [(latency, x), (measure.name, y.values), (question.subject, subject), (match_column, match)]
+    needed = [(latency, x), (measure.name, y.values), (question.subject, subject), (question.match, match)]
     for name, values in [*needed, *((factor.name, factor.values) for factor in factors)]:
         if values is not None:
             rules.append((f"no value for {name}", values == "" if values.dtype == object else np.isnan(values)))
@@ -213,5 +235,5 @@ def gather(data: Dataset, measure: Measure) -> Sample:
         kept(data.joined(lambda table: table.numbers("rtt_ms").values) if ours and question.delivered else None),
         kept(experience if question.learning else None),
         dict(left_out),
-        [*data.notes, *([] if ours else _unnamed_groups(tables[0], question, used))],
+        [*data.notes, *([] if data.axis else _unnamed_groups(tables[0], question, [*used, *["player"] * ours]))],
     )

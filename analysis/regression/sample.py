@@ -33,6 +33,10 @@ class Axis:
     is_latency: bool = True
 
 
+def _by_number(name: str) -> tuple[float, str]:
+    return (float(name) if name.replace(".", "", 1).isdecimal() else np.inf), name
+
+
 @dataclass(frozen=True)
 class Factor:
     """Another cause of the outcome. Its values are floats, or strings where it has categories."""
@@ -41,10 +45,20 @@ class Factor:
     values: np.ndarray
     interacts: bool = False
     unit: str = ""
+    order: Sequence[str] = ()  # of its categories; by default that of their numbers, or else of the alphabet
 
     @property
     def categorical(self) -> bool:
         return self.values.dtype == object
+
+    @property
+    def groups(self) -> dict[str, np.ndarray]:
+        """The rows at each value. Other categories are compared with the first."""
+        if not self.categorical:
+            return {f"{value:.6g}": self.values == value for value in np.unique(self.values)}
+        present = set(self.values)
+        names = [name for name in self.order if name in present] + sorted(present - set(self.order), key=_by_number)
+        return {name: self.values == name for name in names}
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from . import wording
 from .effect import Effect
 from .intervals import Estimate
 from .models import RATIOS
+from .sample import Factor
 
 
 def _ends(estimate: Estimate | None, name: str) -> dict[str, float]:
@@ -57,6 +58,19 @@ def levels_table(effect: Effect) -> pd.DataFrame:
     ):
         return table.drop(columns="estimate").rename(columns=lambda name: name.replace("estimate", mean))
     return table
+
+
+def groups_table(effect: Effect, factor: Factor) -> pd.DataFrame:
+    """The outcome as recorded, at each value of a factor."""
+    groups = {name: pd.Series(effect.sample.y[rows]) for name, rows in factor.groups.items()}
+    rows = [(name, len(values), values.mean(), values.std()) for name, values in groups.items()]
+    return pd.DataFrame(rows, columns=[factor.name, "n", "mean", "SD"])
+
+
+def level_tables(effect: Effect) -> list[pd.DataFrame]:
+    """The outcome by level, or where there was only one, by whatever else varied."""
+    by_factor = [groups_table(effect, factor) for factor in effect.stand_ins]
+    return by_factor or ([levels_table(effect)] if effect.n else [])
 
 
 def terms_table(effect: Effect) -> pd.DataFrame:

@@ -110,6 +110,8 @@ def _main(effect: Effect) -> list[str]:
         sentence += f"; on a straight line that is {_change(effect, slope, '')}"
     if effect.model == "censored":
         sentence += f", allowing for the limit of {_amount(effect, effect.design.choice.limit)}"
+    if crossed := list(dict.fromkeys(found.term.factor for found in effect.terms if found.term.role == "interaction")):
+        sentence += f", on average over {joined(crossed)}"
     sentence += "." + _certainty(effect, estimate)
     return [sentence] if effect.linear else [_by_steps(effect), sentence]
 
@@ -171,9 +173,10 @@ def _size(effect: Effect, size: StudySize) -> str:
     )
 
 
-def headline(effect: Effect) -> list[str]:
-    """The answer about one outcome."""
-    terms = [_term(effect, found) for found in effect.terms if found.estimate.has_interval]
+def headline(effect: Effect, *, brief: bool = False) -> list[str]:
+    """The answer about one outcome. A brief one leaves out other factors, unless they are all that varied."""
+    told = [] if brief and effect.estimate else effect.terms
+    terms = [_term(effect, found) for found in told if found.estimate.has_interval]
     if len(terms) > 2 * _MOST_STEPS:
         terms = [*terms[:_MOST_STEPS], f"{len(terms) - _MOST_STEPS} more effects of other factors are in the table."]
     main = [] if effect.problem and terms else [*_main(effect), *_at_one_level(effect)]
@@ -253,7 +256,8 @@ def details(effect: Effect) -> list[str]:
         slopes = effect.subjects.dropna(subset="se")["slope"]
         sentences.append(
             f"Subjects' own slopes run from {number(slopes.min(), None, '+')} to {number(slopes.max(), None, '+')}; "
-            f"beyond noise, their standard deviation is about {_amount(effect, spread)}."
+            f"beyond noise, their standard deviation is about {_amount(effect, spread)}. Of their {len(slopes)} intervals, "
+            f"{sum(effect.subjects['low'] > 0)} lie above zero and {sum(effect.subjects['high'] < 0)} below."
         )
     if effect.estimate and effect.design.units and effect.estimate.df < 4:
         sentences.append("The interval rests on few independent groups of rows; more groups would narrow it most.")

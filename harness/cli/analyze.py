@@ -49,8 +49,8 @@ def _say_effect(effect: "Effect") -> None:
     for sentence in [*wording.headline(effect), *wording.details(effect), wording.method(effect)]:
         say(sentence)
     say(wording.rows_used(effect))
-    if effect.n:
-        _say_frame(summaries.levels_table(effect))
+    for table in summaries.level_tables(effect):
+        _say_frame(table)
     if effect.curves and not effect.linear:
         _say_frame(summaries.curves_table(effect))
 

@@ -9,29 +9,26 @@ from ...analysis.figures import effects as figures
 from ...analysis.regression import summaries, wording
 from ...analysis.regression.answer import Analysis
 from ...analysis.regression.effect import Effect
-from ...analysis.regression.gather import MAX_CATEGORIES
 from ...analysis.regression.models import MODELS
 from .page import Listing, Notice, Picture, Section
 
 MOST_DRAWN = 12  # outcomes; the rest have their sentence and their row of the table
 
 
-def answer_section(analysis: Analysis, notices: Sequence[str]) -> Section:
-    paragraphs = [" ".join(wording.headline(effect)) for effect in analysis]
-    return Section("The answer", [*paragraphs, *map(Notice, notices)])
+def answer_section(opening: Sequence[str], analysis: Analysis, notices: Sequence[str]) -> Section:
+    return Section("The answer", [*opening, *map(" ".join, analysis.paragraphs), *map(Notice, notices)])
 
 
 def _main_picture(effect: Effect) -> list[Picture]:
     measure, axis = effect.sample.measure, effect.sample.axis
-    factors = [factor for factor in effect.sample.factors if 1 < len(set(factor.values)) <= MAX_CATEGORIES]
-    if len(effect.by_level.levels) == 1 and factors:
+    if effect.stand_ins:
         return [
             Picture(
                 f"{measure.name}-by-{f.name}",
                 figures.factor_figure(effect, f),
                 f"{measure.title} by {f.name}, with the mean of each.",
             )
-            for f in factors[:3]
+            for f in effect.stand_ins
         ]
     caption = f"{measure.title} against {axis.label}. "
     caption += (
@@ -64,12 +61,18 @@ def _shares(effect: Effect) -> list[Picture | Listing]:
     measure = effect.sample.measure
     caption = f"{measure.title}: the share at each level, with Wilson's 95% interval."
     return (
-        [Picture(f"{measure.name}-share", figures.share_figure(effect), caption)] if effect.model == "logistic" else []
+        [Picture(f"{measure.name}-share", figures.share_figure(effect), caption)]
+        if effect.model == "logistic" and not effect.stand_ins
+        else []
     )
 
 
 def _levels(effect: Effect) -> list[Picture | Listing]:
     measure, levels = effect.sample.measure, effect.by_level
+    if effect.stand_ins:
+        return [
+            Listing(f"{measure.name}-levels", table, f"{measure.title}.") for table in summaries.level_tables(effect)
+        ]
     caption = f"{measure.title} in each band" if levels.banded else f"{measure.title} at each level"
     table = Listing(
         f"{measure.name}-levels",

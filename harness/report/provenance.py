@@ -13,6 +13,7 @@ from ...analysis.regression.effect import Effect, estimate_effect
 from ...analysis.regression.intervals import ALPHA
 from ...analysis.regression.question import Question
 from ..results import Run
+from ..store import Attempt
 from .page import Listing, Picture, Section, Verbatim
 from .sources import run_samples
 
@@ -21,18 +22,22 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
+def _counts(planned: int, attempts: Sequence[Attempt]) -> dict[str, int]:
+    def end(attempt: Attempt) -> str:
+        return attempt.status if attempt.status != "ok" else "faithful" if attempt.faithful else "unfaithful"
+
+    last = Counter({attempt.trial: end(attempt) for attempt in attempts}.values())
+    return {
+        "planned": planned,
+        **{name: last[name] for name in ("faithful", "unfaithful", "failed", "void")},
+        "pending": planned - last.total(),
+        "unfaithful_attempts": list(map(end, attempts)).count("unfaithful"),
+    }
+
+
 def trial_counts(run: Run) -> dict[str, int]:
     """Planned trials by how their last attempt ended, and how many attempts were unfaithful in all."""
-    ends = Counter(
-        "failed" if attempt.status != "ok" else "faithful" if attempt.faithful else "unfaithful"
-        for attempt in run.last_attempts.values()
-    )
-    return {
-        "planned": len(run.planned),
-        **{end: ends[end] for end in ("faithful", "unfaithful", "failed")},
-        "pending": len(run.planned) - len(run.last_attempts),
-        "unfaithful_attempts": sum(attempt.status == "ok" and not attempt.faithful for attempt in run.attempts),
-    }
+    return _counts(len(run.planned), run.attempts)
 
 
 def bot_label(run: Run) -> list[str]:
@@ -45,7 +50,8 @@ def trial_notices(run: Run) -> list[str]:
     counts, notices = trial_counts(run), []
     of = f"of {counted(counts['planned'], 'trial')}"
     if counts["pending"]:
-        notices.append(f"The run is unfinished: {counts['pending']} {of} did not run. Finish it with --resume.")
+        how = "in laglab console" if run.facts["played_by"] == "people" else "with --resume"
+        notices.append(f"The run is unfinished: {counts['pending']} {of} did not run. Finish it {how}.")
     if counts["failed"]:
         notices.append(f"{counts['failed']} {of} failed. If the link caused that, the fits miss its worst effects.")
     return notices
@@ -101,7 +107,7 @@ def _by_condition(run: Run) -> pd.DataFrame:
     for number, condition in enumerate(run.facts["conditions"], 1):
         planned = [trial for trial in run.planned if trial.condition == number]
         numbers = {trial.trial for trial in planned}
-        counts = trial_counts(replace(run, planned=planned, attempts=[a for a in run.attempts if a.trial in numbers]))
+        counts = _counts(len(planned), [attempt for attempt in run.attempts if attempt.trial in numbers])
         own = run.trials.loc[(run.trials["condition"] == number) & run.trials["faithful"]]
         rows.append(
             {"condition": condition["label"]}
@@ -110,7 +116,9 @@ def _by_condition(run: Run) -> pd.DataFrame:
             | {"delivered RTT (ms)": own["delivered_rtt_ms"].astype(float).mean()}
         )
     table = pd.DataFrame(rows)
-    return table.drop(columns=[name for name in ("failed", "pending") if name in table and not table[name].any()])
+    return table.drop(
+        columns=[name for name in ("failed", "void", "pending") if name in table and not table[name].any()]
+    )
 
 
 def _queues(run: Run) -> pd.DataFrame:
@@ -141,7 +149,7 @@ def _delivery(run: Run, queues: pd.DataFrame) -> pd.DataFrame:
 def _attempts(run: Run, status: str) -> pd.DataFrame:
     rows = [
         {"trial": a.trial, "attempt": a.attempt}
-        | {"condition": run.facts["conditions"][run.planned[a.trial - 1].condition - 1]["label"]}
+        | {"condition": run.facts["conditions"][run.plan_of(a.trial).condition - 1]["label"]}
         | {"retried": a is not run.last_attempts[a.trial], "reason": a.reason[:600], "logs": a.folder}
         for a in run.attempts
         if a.status == status and not (status == "ok" and a.faithful)
@@ -154,7 +162,9 @@ def audit_section(run: Run, prefix: str, extra: Sequence[str | Listing]) -> Sect
     parts: list[str | Picture | Listing] = [
         f"Each trial was audited from its own packets, captured on both sides of the router. Of "
         f"{counted(counts['planned'], 'planned trial')}: {counts['faithful']} faithful, {counts['unfaithful']} "
-        f"unfaithful, {counts['failed']} failed and {counts['pending']} not run.",
+        f"unfaithful, {counts['failed']} failed"
+        + f", {counts['void']} voided" * bool(counts["void"])
+        + f" and {counts['pending']} not run.",
         Listing(f"{prefix}conditions", _by_condition(run), "Trials by condition, as their last attempts ended."),
     ]
     if len(queues):
@@ -171,6 +181,7 @@ def audit_section(run: Run, prefix: str, extra: Sequence[str | Listing]) -> Sect
         ),
         ("unfaithful", _attempts(run, "ok"), "Unfaithful attempts."),
         ("failed", _attempts(run, "failed"), "Failed attempts."),
+        ("voided", _attempts(run, "void"), "Attempts that the operator voided."),
     ]
     parts += [*extra, *(Listing(prefix + name, table, caption) for name, table, caption in tables if len(table))]
     return Section(f"Fidelity audit: {prefix[:-1]}" if prefix else "Fidelity audit", parts)
@@ -187,26 +198,43 @@ def _environment(facts: dict[str, object]) -> str:
     ).format(**known)
 
 
+def _latencies(run: Run) -> list[str]:
+    levels = [f"{rtt:g}" for rtt in sorted({trial.rtt_ms for trial in run.planned})]
+    if not levels or (levels == ["0"] and not run.factors):
+        return []
+    spelled = wording.joined(levels) if len(levels) <= 16 else f"{len(levels)} levels from {levels[0]} to {levels[-1]}"
+    return [
+        f"The {'' if run.facts.get('base_rtt_ms') else 'added '}round trip was {spelled} ms"
+        + (", as the mean over players" if any(len(set(t.player_rtt_ms)) > 1 for t in run.planned) else "")
+        + (f", and the conditions set {wording.joined(run.factors)}." if run.factors else ".")
+    ]
+
+
+def _order(run: Run) -> str:
+    if run.people:
+        return run.people.method()
+    blocks = len({trial.block for trial in run.planned})
+    return (
+        f"Its {counted(len(run.facts['conditions']), 'condition')} ran in {counted(blocks, 'block')}, each in a random "
+        f"order (seed {run.facts['seed']})."
+    )
+
+
 def run_methods(run: Run) -> str:
     """A paragraph for a paper, from nothing but what the run stored."""
     facts, counts = run.facts, trial_counts(run)
-    levels = [f"{rtt:g}" for rtt in sorted({trial.rtt_ms for trial in run.planned})]
-    latency = wording.joined(levels) if len(levels) <= 16 else f"{len(levels)} levels from {levels[0]} to {levels[-1]}"
-    blocks = len({trial.block for trial in run.planned})
     sentences = [
         f"The study “{facts['name']}” ran the {facts['workload']} workload"
         + (f", played by {facts['played_by']}," if facts["played_by"] else "")
         + f" on the {facts['testbed']} testbed, whose router impaired real packets with the {facts['engine']} engine.",
-        f"The added round trip was {latency} ms"
-        + (", as the mean over players" if any(len(set(t.player_rtt_ms)) > 1 for t in run.planned) else "")
-        + (f", and the conditions set {wording.joined(run.factors)}." if run.factors else "."),
-        f"Its {counted(len(facts['conditions']), 'condition')} ran in {counted(blocks, 'block')}, each in a random "
-        f"order (seed {facts['seed']}), for {counted(counts['planned'], 'planned trial')}.",
-        f"Packets were captured on both sides of the router and matched; {counted(counts['faithful'], 'trial')} "
-        f"finished with the delay, jitter and loss that the link should give, after "
+        *_latencies(run),
+        _order(run),
+        "Packets were captured on both sides of the router and matched.",
+        f"Of {counted(counts['planned'], 'planned trial')}, "
+        f"{counts['faithful']} finished with the delay, jitter and loss that the link should give, after "
         f"{counted(len(run.attempts), 'attempt')} in all.",
         *(
-            f"It {'was resumed' if index else 'started'} {_environment(environment)}."
+            f"The run {'was resumed' if index else 'started'} {_environment(environment)}."
             for index, environment in enumerate(facts["environments"][:5])
         ),
     ]

@@ -1,6 +1,5 @@
 """Run folders and tables as an analysis: what a run knows about its own outcomes, factors and players."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...analysis.regression.answer import Analysis, TableSource, analyze_samples, analyze_tables, source_names
-from ...analysis.regression.design import round_step
-from ...analysis.regression.gather import MAX_CATEGORIES, MAX_FACTOR_COLUMNS, Dataset, gather
-from ...analysis.regression.models import independent_columns
+from ...analysis.regression.gather import Dataset, gather
 from ...analysis.regression.question import Question, listed
 from ...analysis.regression.sample import Axis, Measure, Sample
 from ...analysis.tables import Table
@@ -20,9 +17,9 @@ from ...analysis.tables.cells import frame_grid
 from ...emulator.errors import InputError
 from ..results import Run, open_run
 from ..store import STORE_NAME
+from .variation import DELAY_FACTOR, read_variation
 
-_DELAY = re.compile(r"(player\d+_)?(up_|down_)?(delay|rtt)_ms")
-_UNITS = {"_ms": "ms", "_pct": "%", "_kbps": "kbit/s", "_s": "s"}
+_MOST_SEATS = 8  # above this, the seat that a player took is not allowed for
 _FIXED_PLAYER = "a player whose latency never varied"
 
 
@@ -49,35 +46,6 @@ def _as_one_player(run: Run, trials: pd.DataFrame, seat: int) -> pd.DataFrame:
         delivered[attempt.trial, attempt.attempt] = sum(means) if len(means) == 2 and None not in means else np.nan
     keys = zip(trials["trial"], trials["attempt"], strict=True)
     return trials.assign(rtt_ms=trials["trial"].map(requested), delivered_rtt_ms=[delivered.get(key) for key in keys])
-
-
-def _is_numeric(values: pd.Series) -> bool:
-    return values.dtype.kind in "if" and not values.isna().any()
-
-
-def _category(value: Any) -> str:
-    if value is None or value != value or value == "":
-        return "not set"
-    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _other_delays(rows: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """What the delay factors say beyond the round trip, such as which direction carried it. Usually nothing."""
-    if not names or rows.empty:
-        return pd.DataFrame(index=rows.index)
-    base = np.column_stack([np.ones(len(rows)), rows["rtt_ms"].fillna(0)])
-    delays = rows[list(names)].astype(float).fillna(0).to_numpy()
-    own = [column - 2 for column in independent_columns(np.hstack([base, delays])) if column > 1]
-    if np.ptp(base[:, 1]):
-        delays = delays - base @ np.linalg.lstsq(base, delays)[0]
-        return pd.DataFrame({f"{names[i]} at the same round trip": delays[:, i] for i in own}, index=rows.index)
-    return pd.DataFrame({names[i]: delays[:, i] for i in own}, index=rows.index)
-
-
-def _factor_axis(name: str, values: pd.Series) -> Axis:
-    ending = next((ending for ending in _UNITS if name.endswith(ending)), "")
-    label = name.removesuffix(ending).replace("_", " ")
-    return Axis(name, label, _UNITS.get(ending, ""), round_step(float(np.ptp(values))), is_latency=False)
 
 
 def _rows(runs: Mapping[str, Run], by_player: bool, every_attempt: bool) -> tuple[pd.DataFrame, str, dict[str, int]]:
@@ -107,50 +75,36 @@ def _table(rows: pd.DataFrame, name: str) -> Table:
 def _dataset(runs: Mapping[str, Run], question: Question, by_player: bool, every_attempt: bool = False) -> Dataset:
     """Enter whatever else was varied as a factor, crossed with latency, unless the question names its own."""
     rows, label, skipped = _rows(runs, by_player, every_attempt)
-    first, *others = runs.values()
+    first = next(iter(runs.values()))
     subject = question.subject or first.facts["subject"]
     varied = [name for name in listed([name for run in runs.values() for name in run.factors]) if name != subject]
-    shared = [name for name in varied if all(name in run.factors for run in others)]
-    delays = [name for name in shared if _DELAY.fullmatch(name) and not (by_player and name.startswith("player"))]
-    extra = _other_delays(rows, delays)
-    rows = rows.assign(**{name: extra[name] for name in extra})
-    factors = [name for name in shared if not _DELAY.fullmatch(name)] + list(extra)
-    factors = [name for name in factors if rows[name].map(_category).nunique() > 1]
-    amounts = [name for name in factors if _is_numeric(rows[name]) and (rows[name].nunique() > 2 or name not in shared)]
-    axis = Axis("rtt_ms", f"{label}, as delivered" if question.delivered else label)
-    if rows["rtt_ms"].nunique() == 1 and amounts and not question.latency and not question.delivered:
-        axis = _factor_axis(amounts[0], rows[amounts[0]])
-        factors.remove(axis.name)
-    categorical = [name for name in factors if name not in amounts]
-    rows = rows.assign(
-        **{name: rows[name].map(_category) for name in [*categorical, *filter(rows.__contains__, [subject])]}
-    )
-    widths = {name: rows[name].nunique() if name in categorical else 1 for name in factors}
-    factors = [name for name in factors if widths[name] <= MAX_CATEGORIES]
-    while 2 * sum(widths[name] for name in factors) > MAX_FACTOR_COLUMNS and len(factors) > 1:
-        factors.pop()
-    if question.covariate or question.interaction:
-        factors = []
+    if by_player:  # each player's own latency is the row's
+        varied = [name for name in varied if not (name.startswith("player") and DELAY_FACTOR.fullmatch(name))]
+    shared = [name for name in varied if all(name in run.factors for run in runs.values())]
+    labels = [runs[run].facts["conditions"][number - 1]["label"] for (run, _), number in rows["condition"].items()]
+    chosen = bool(question.covariate or question.interaction)
+    free_axis = not (chosen or question.latency or question.delivered)
+    found = read_variation(rows, shared, pd.Series(labels, rows.index, dtype=object), free_axis=free_axis)
+    for name, values in found.columns.items():
+        rows[name] = values
+    ignored = [*found.ignored, *(name for name in varied if name not in shared and not DELAY_FACTOR.fullmatch(name))]
+    if chosen:
+        ignored += [name for name in found.factors if name not in question.named_columns]
     else:
-        seat = ["player"] if by_player and 1 < rows["player"].nunique() <= MAX_CATEGORIES // 2 else []
-        crossed = [name for name in factors if name in shared] if len(factors) < 4 else []
-        question = replace(question, covariate=[*factors, *seat], interaction=crossed)
-    entered = [*factors, axis.name, *question.named_columns]
-    ignored = [
-        name
-        for name in varied
-        if name not in entered and not _DELAY.fullmatch(name) and widths.get(name, name not in shared)
-    ]
+        seats = ["player"] if by_player and 1 < rows["player"].nunique() <= _MOST_SEATS else []
+        question = replace(question, covariate=[*found.factors, *seats], interaction=found.crossed)
     notes = [f"{name} was varied too, and is not in the model: it counts as noise." for name in ignored]
     if len({run.facts["seed"] for run in runs.values()}) < len(runs):
         notes.append("Some of these runs share a seed, so their trials are not independent of one another.")
     tables = {name: _table(rows.loc[rows.index.get_level_values(0) == name], name) for name in runs}
-    return Dataset(tables, replace(question, subject=subject), "run", axis, [*categorical, "player"], notes, skipped)
+    axis = found.axis or Axis("rtt_ms", f"{label}, as delivered" if question.delivered else label)
+    categories = {**found.categories, "player": []}
+    return Dataset(tables, replace(question, subject=subject), "run", axis, categories, notes, skipped)
 
 
 def _measures(runs: Sequence[Run], question: Question) -> list[tuple[Measure, bool]]:
     """Each outcome to analyse, and whether it is one of each player."""
-    first, differ = runs[0], _players_differ(runs)
+    first, differ = runs[0], _players_differ(runs) or runs[0].facts["played_by"] == "people"
     of_trials = [name for name in first.outcomes if all(name in run.outcomes for run in runs)]
     of_players = [name for name in first.player_outcomes if all(name in run.player_outcomes for run in runs)]
     names = listed(question.outcome) or listed([*of_trials, *(of_players if differ or not of_trials else [])])

@@ -1,7 +1,7 @@
 """The report of a run, of several runs, or of somebody's table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,12 @@ from ...emulator.errors import InputError
 from ..results import Run, open_run
 from . import findings, provenance
 from .page import Listing, Notice, Picture, Section, export_parts, write_page
+from .servers import server_sections, server_sentences
 from .sources import answer, open_runs
+from .traffic import trial_section
 
 REPORT_NAME = "report.html"
+_SURVEYS = ("probe", "discovery")  # workloads that lay out their own latencies, and have nothing to fit on the link's
 _LARGEST_CAPTURE = 200_000_000
 
 
@@ -30,6 +33,7 @@ class Findings:
     notices: Sequence[str]
     sensitivity: Sequence[str | Listing]
     sources: Sequence[Path]
+    opening: Sequence[str] = ()  # what a workload says for itself
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Report:
     @property
     def sentences(self) -> list[str]:
         """The effect on each outcome with its interval, and then any notices."""
-        return [*self.analysis.sentences, *self.findings.notices]
+        return [*self.findings.opening, *self.analysis.sentences, *self.findings.notices]
 
     def as_json(self) -> dict[str, Any]:
         counts = [provenance.trial_counts(run) for run in self.findings.runs.values()]
@@ -73,22 +77,20 @@ def find(sources: Sequence[TableSource], question: Question, runs: Mapping[str, 
 
 
 def _stories(run: Run) -> list[Section]:
-    told = [(run.planned[a.trial - 1].rtt_ms, a.story) for a in run.last_attempts.values() if a.faithful and a.story]
+    plans = [(run.plan_of(a.trial), a.story) for a in run.last_attempts.values() if a.faithful and a.story]
+    labels = [condition["label"] for condition in run.facts["conditions"]]
+    told = [(plan.rtt_ms, story, labels[plan.condition - 1], plan.player_rtt_ms) for plan, story in plans]
     pictures = [Picture(f"story-{n}", figure, caption) for n, (caption, figure) in enumerate(story_figures(told), 1)]
     return [Section("What happened in the trials", pictures)] if pictures else []
 
 
 def _traffic(run: Run) -> list[Section]:
     """Sizes and gaps in the first faithful trial at the lowest latency whose capture was kept."""
-    try:
-        from .traffic import trial_section
-    except ImportError:
-        return []
     faithful = [attempt for attempt in run.last_attempts.values() if attempt.faithful]
-    for attempt in sorted(faithful, key=lambda attempt: run.planned[attempt.trial - 1].rtt_ms):
+    for attempt in sorted(faithful, key=lambda attempt: run.plan_of(attempt.trial).rtt_ms):
         path = run.folder / attempt.folder / "client.pcap"
         if path.is_file() and path.stat().st_size <= _LARGEST_CAPTURE:
-            title = f"Traffic of trial {attempt.trial}, at {run.planned[attempt.trial - 1].rtt_ms:g} ms"
+            title = f"Traffic of trial {attempt.trial}, at {run.plan_of(attempt.trial).rtt_ms:g} ms"
             try:
                 return [trial_section(path, title=title)]
             except CaptureError as error:
@@ -99,14 +101,16 @@ def _traffic(run: Run) -> list[Section]:
 
 def _sections(found: Findings) -> list[Section]:
     runs = {f"{name}-" if len(found.runs) > 1 else "": run for name, run in found.runs.items()}
-    sections = [findings.answer_section(found.analysis, found.notices), *findings.result_sections(found.analysis)]
+    sections = [findings.answer_section(found.opening, found.analysis, found.notices)]
+    sections += [*(server_sections(runs[""]) if "" in runs else []), *findings.result_sections(found.analysis)]
     if "" in runs:
         sections += _stories(runs[""])
     for index, (prefix, run) in enumerate(runs.items()):
         sections.append(provenance.audit_section(run, prefix, () if index else found.sensitivity))
     if "" in runs:
         sections += _traffic(runs[""])
-    methods = [*map(provenance.run_methods, runs.values()), findings.statistical_methods(found.analysis)]
+    methods = [provenance.run_methods(run) for run in runs.values()]
+    methods += [findings.statistical_methods(found.analysis)] if len(found.analysis) else []
     return [*sections, Section("Methods", [*methods, *(provenance.study_section(run, p) for p, run in runs.items())])]
 
 
@@ -129,4 +133,10 @@ def write_findings(found: Findings, out: Path, *, export: bool) -> Report:
 def write_report(folder: Path | str, *, export: bool = False) -> Report:
     """Write a run's report.html from its store. `export` adds figures (PDF, SVG) and tables (CSV, LaTeX)."""
     run = open_run(folder)
-    return write_findings(find([], Question(), {run.folder.resolve().name: run}), run.folder, export=export)
+    runs = {run.folder.resolve().name: run}
+    opening = server_sentences(run) if run.facts["workload"] in _SURVEYS else []
+    if opening and len({trial.rtt_ms for trial in run.planned}) == 1:
+        found = Findings(run.facts["name"], Analysis([]), runs, provenance.trial_notices(run), [], [])
+    else:
+        found = find([], Question(), runs)
+    return write_findings(replace(found, opening=opening), run.folder, export=export)

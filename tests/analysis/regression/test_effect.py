@@ -233,3 +233,10 @@ def test_cloud_gaming_ratings_get_an_ordinal_model(data):
     effect = analyze(path, outcome="QoE", latency="DelayComandos", subject="NOME")[0]
     assert (effect.model, effect.n) == ("ordinal", 857)
     assert effect.estimate.df < 5  # three of the ten people gave three quarters of the ratings
+
+
+def test_people_who_only_ever_meet_one_another_count_as_one_group(random):
+    pair = np.repeat(np.arange(5), 40)
+    columns = {"who": 2 * pair + np.arange(200) % 2, "game": np.arange(200) // 2}
+    effect = fitted(random.normal(size=200), np.repeat(X[:100], 2), columns=columns, subject="who", match="game")
+    assert (effect.design.units, effect.line.df) == (["groups of opponents"], pytest.approx(4))

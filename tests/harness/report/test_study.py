@@ -245,3 +245,41 @@ def test_pairing_by_block_removes_what_blocks_share(make_run):
         )
         line = analyze(folder)[0].line
         assert 0.9 < line.low < line.high < 1.1
+
+
+def test_settings_that_changed_only_together_are_answered_by_the_label_of_their_condition(make_run):
+    factors = [
+        {"enabled": False, "protocol": "udp", "rate_kbps": 32.0},
+        {"enabled": True, "protocol": "udp", "rate_kbps": 32.0},
+        {"enabled": True, "protocol": "tcp", "rate_kbps": "unlimited"},
+    ]
+    folder = make_run(
+        lambda trial, random: timed(trial.condition**2 + random.normal(0, 0.05)),
+        rtts=[40],
+        factors=factors,
+        conditions=[{"label": label, "link": ""} for label in ("quiet", "light", "bulk")],
+    )
+    report = write_report(folder)
+    assert [sentence.partition(" for ")[2] for sentence in report.sentences] == [
+        "condition light against quiet.",
+        "condition bulk against quiet.",
+    ]
+    assert [term.estimate.value for term in report.analysis[0].terms] == pytest.approx([3, 8], abs=0.2)
+
+
+def test_the_direction_of_a_delay_is_told_from_its_size(make_run):
+    def play(trial, random):
+        return timed(trial.factors["down_delay_ms"] / 100 + random.normal(0, 0.02))
+
+    factors = [lambda rtt, up=up: {"up_delay_ms": up * rtt, "down_delay_ms": (1 - up) * rtt} for up in (0.0, 1.0)]
+    effect = analyze(make_run(play, factors=factors))[0]
+    assert effect.line.value == pytest.approx(0.5, abs=0.02)
+    assert [(t.term.factor, t.term.step) for t in effect.terms] == [("up_delay_ms at the same round trip", 100)]
+    assert effect.terms[0].estimate.value == pytest.approx(-1, abs=0.02)
+
+
+def test_practice_and_voided_trials_in_trials_csv_are_never_fitted(make_run):
+    table = open_run(make_run()).trials.assign(participant=list("abcd") * 4, practice=[True] * 2 + [False] * 14)
+    table.loc[5, ["status", "faithful"]] = ["void", False]
+    effect = analyze(table, outcome="time_s", include_unfaithful=True)[0]
+    assert (effect.sample.left_out, effect.design.units) == ({"practice": 2, "the trial was voided": 1}, ["subjects"])
