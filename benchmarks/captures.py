@@ -114,9 +114,8 @@ def beside_peers(folder: Path, path: Path, ours: Cost) -> None:
     (folder / "bare.c").write_text(LIBPCAP)
     if shutil.which("cc") and not subprocess.call(["cc", "-O2", folder / "bare.c", "-o", folder / "bare", "-lpcap"]):
         peer = measure(folder / "bare", path, repeats=3)
-        print(
-            f"{'libpcap, bare read':<46}{peer.seconds:7.2f} s{'':12}LagLab takes {ours.seconds / peer.seconds:.1f} times as long"
-        )
+        remark = f"LagLab takes {ours.seconds / peer.seconds:.1f} times as long"
+        print(f"{'libpcap, bare read':<46}{peer.seconds:7.2f} s{'':12}{remark}")
     else:
         print("libpcap's headers or a C compiler are not installed")
 

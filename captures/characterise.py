@@ -17,6 +17,7 @@ from .details import Details, describe_flows, size_counts
 from .errors import CaptureError
 from .fits import Fit, fit_distributions
 from .flows import BARE_ACK, CONTINUATION, RESENT, Flows, split_flows
+from .parallel import THREADS
 from .reader import read_capture
 from .records import NO_TIME
 from .source import source_name
@@ -115,7 +116,7 @@ def characterise_capture(
     """Read a capture, with the options of `read_capture`, and characterise it in as little memory as can be."""
     paths = [path] if isinstance(path, str | Path) else path
     name = source_name(paths[0]) + (f" and {counted(len(paths) - 1, 'more file')}" if len(paths) > 1 else "")
-    unpacked = _unpack(read_capture(paths, digest_bytes=DIGEST_BYTES, **reading))
+    unpacked = _unpack(read_capture(paths, digest_bytes=DIGEST_BYTES, **{"threads": THREADS, **reading}))
     return _characterise(*unpacked, name, selection or Selection(), idle_s)
 
 

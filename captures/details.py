@@ -9,10 +9,12 @@ import pandas as pd
 from .columns import Columns
 from .flows import BARE_ACK, CONTINUATION, EMPTY, OUT_OF_ORDER, RESENT, Flows
 from .groups import Groups, ratio
+from .parallel import THREADS, in_order
 from .records import NO_TIME
 from .ticks import find_ticks
 
 _CHUNK = 1 << 18  # packets worked on at a time, unless one flow has more
+_LARGE_FLOW = 1 << 20
 _SMALLEST_BAND = 0.01  # of a flow's packets
 _SKIRT = 0.02  # of the count of the commonest size nearby
 
@@ -37,31 +39,32 @@ def size_counts(flows: Flows) -> pd.DataFrame:
 
 def describe_flows(flows: Flows, wanted: np.ndarray, sizes: pd.DataFrame, idle_ns: int) -> Details:
     """Details of the flows numbered `wanted`. A gap longer than `idle_ns` ends an active period."""
-    tables, multiples = [], []
-    for numbers, groups, packets in _chunks(flows, wanted, list(flows.packets)):
-        marks, time_ns = packets["marks"], packets["time_ns"]
-        ordered = groups.sorted(packets["payload_bytes"])
-        table = _summary("payload", "bytes", groups, ordered, 1)
-        del ordered
-        table["bare_acks"] = groups.sum(marks & BARE_ACK != 0)
-        table["retransmissions"] = groups.sum(marks & RESENT != 0)
-        table["out_of_order"] = groups.sum(marks & OUT_OF_ORDER != 0)
-
-        timed = time_ns != NO_TIME
-        table |= _rates(*_keep(groups, timed, packets))
-        table |= _gap_summary("gap", *_times(groups, time_ns, timed & (marks & CONTINUATION == 0)))
-        data = timed & (marks & (CONTINUATION | BARE_ACK) == 0)
-        table |= _gap_summary("data_gap", *_times(groups, time_ns, data))
-        table |= _activity(*_times(groups, time_ns, data), packets["payload_bytes"][data], idle_ns)
-
-        tick_ns, share, on_tick, ticks = find_ticks(*_times(groups, time_ns, data & (marks & (EMPTY | RESENT) == 0)))
-        table |= {"tick_ms": tick_ns / 1e6, "tick_share": share}
-        owner, ticks, count = _tally(on_tick, ticks)
-        of_all_gaps = count / on_tick.counts[owner] * share[owner]
-        multiples.append(pd.DataFrame({"flow": numbers[owner], "ticks": ticks, "share": of_all_gaps}))
-        tables.append(pd.DataFrame(table, index=pd.Index(numbers, name="flow")))
-    whole = pd.concat(tables).assign(**{name: values[wanted] for name, values in _round_trips(flows).items()})
+    one_at_a_time = flows.groups.counts.max(initial=0) > _LARGE_FLOW  # two at once would take too much memory
+    chunks = _chunks(flows, wanted, list(flows.packets))
+    parts = in_order(lambda chunk: _describe(*chunk, idle_ns), chunks, 1 if one_at_a_time else THREADS)
+    tables, multiples = zip(*parts, strict=True)
+    whole = pd.concat(tables).assign(**_round_trips(flows, wanted))
     return Details(whole, _bands(sizes.loc[sizes["flow"].isin(wanted)]), pd.concat(multiples, ignore_index=True))
+
+
+def _describe(numbers: np.ndarray, groups: Groups, packets: Columns, idle_ns: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    marks, time_ns = packets["marks"], packets["time_ns"]
+    table = _summary("payload", "bytes", groups, groups.sorted(packets["payload_bytes"]), 1)
+    for name, mark in {"bare_acks": BARE_ACK, "retransmissions": RESENT, "out_of_order": OUT_OF_ORDER}.items():
+        table[name] = groups.sum(marks & mark != 0)
+
+    timed = time_ns != NO_TIME
+    arrivals, data = timed & (marks & CONTINUATION == 0), timed & (marks & (CONTINUATION | BARE_ACK) == 0)
+    table |= _rates(*_keep(groups, timed, packets))
+    table |= _gap_summary("gap", *_times(groups, time_ns, arrivals))
+    table |= _gap_summary("data_gap", *_times(groups, time_ns, data))
+    table |= _activity(*_times(groups, time_ns, data), packets["payload_bytes"][data], idle_ns)
+
+    tick_ns, share, on_tick, ticks = find_ticks(*_times(groups, time_ns, data & (marks & (EMPTY | RESENT) == 0)))
+    table |= {"tick_ms": tick_ns / 1e6, "tick_share": share}
+    owner, ticks, count = _tally(on_tick, ticks)
+    multiples = {"flow": numbers[owner], "ticks": ticks, "share": count / on_tick.counts[owner] * share[owner]}
+    return pd.DataFrame(table, index=pd.Index(numbers, name="flow")), pd.DataFrame(multiples)
 
 
 def _chunks(flows: Flows, wanted: np.ndarray, names: list[str]) -> Iterator[tuple[np.ndarray, Groups, Columns]]:
@@ -137,15 +140,17 @@ def _activity(groups: Groups, time_ns: np.ndarray, payload_bytes: np.ndarray, id
     } | _summary("active_gap", "ms", active_groups, gaps, 1e6)
 
 
-def _round_trips(flows: Flows) -> Columns:
+def _round_trips(flows: Flows, wanted: np.ndarray) -> Columns:
     trips, connection = flows.round_trips, flows.table["connection"].to_numpy()
-    groups = Groups(np.bincount(trips.flow, minlength=len(connection)))
-    ordered = groups.sorted(trips.rtt_ns)
+    is_wanted = np.zeros(len(connection), bool)
+    is_wanted[wanted] = True
+    groups = Groups(np.bincount(trips.flow, minlength=len(connection))[wanted])
+    ordered = groups.sorted(trips.rtt_ns[is_wanted[trips.flow]])
     handshake_ms = np.full(len(connection), np.nan)
     handshake_ms[connection[trips.handshake_flow]] = trips.handshake_ns / 1e6
     shares = {"min": 0, "median": 0.5, "p95": 0.95}
     quantiles = {f"ack_rtt_{key}_ms": groups.quantile(ordered, share) / 1e6 for key, share in shares.items()}
-    return {"handshake_rtt_ms": handshake_ms[connection], "ack_rtt_samples": groups.counts} | quantiles
+    return {"handshake_rtt_ms": handshake_ms[connection[wanted]], "ack_rtt_samples": groups.counts} | quantiles
 
 
 def _bands(sizes: pd.DataFrame) -> pd.DataFrame:

@@ -1,17 +1,19 @@
 """Fitting the usual distributions to sizes or gaps, by maximum likelihood.
 
-scipy.stats takes longer to import than a million packets take to read, so the estimates are written out here.
+Importing scipy.stats takes about as long as reading a million packets, so the estimates are written out here, and
+the tests hold them to scipy's.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 FEWEST_VALUES = 30
 _MOST_POINTS = 4096
 _GOOD_KS = 0.05
+_GRID = 4001
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -50,7 +52,7 @@ def fit_distributions(values: np.ndarray, *, whole_numbers: bool = False) -> lis
 
 def _estimates(x: np.ndarray) -> Iterator[tuple[str, dict[str, float], Curve]]:
     mean, sd = float(x.mean()), float(x.std())
-    yield "normal", {"mean": mean, "sd": sd}, lambda v: special.ndtr((v - mean) / sd)
+    yield "normal", {"mean": mean, "sd": sd}, lambda v: _normal_cdf((v - mean) / sd)
     yield "exponential", {"mean": mean}, lambda v: -np.expm1(-np.maximum(v, 0) / mean)
     low, high = float(x[0]), float(x[-1])
     yield "uniform", {"low": low, "high": high}, lambda v: np.clip((v - low) / (high - low), 0, 1)
@@ -60,9 +62,9 @@ def _estimates(x: np.ndarray) -> Iterator[tuple[str, dict[str, float], Curve]]:
         return
     logs = np.log(x)
     centre, spread = float(logs.mean()), float(logs.std())
-    yield "lognormal", {"log_mean": centre, "log_sd": spread}, lambda v: special.ndtr((np.log(v) - centre) / spread)
+    yield "lognormal", {"log_mean": centre, "log_sd": spread}, lambda v: _normal_cdf((np.log(v) - centre) / spread)
     shape = _gamma_shape(np.log(mean) - centre)
-    yield "gamma", {"shape": shape, "scale": mean / shape}, lambda v: special.gammainc(shape, v * shape / mean)
+    yield "gamma", {"shape": shape, "scale": mean / shape}, lambda v: _gamma_cdf(shape, v * shape / mean)
     minus_log_scale, inverse = _extreme_value(-logs)  # minus the logarithm of a Weibull variable is an extreme value
     scale = float(np.exp(-minus_log_scale))
     yield "weibull", {"shape": 1 / inverse, "scale": scale}, lambda v: -np.expm1(-((v / scale) ** (1 / inverse)))
@@ -85,6 +87,24 @@ def _extreme_value(x: np.ndarray) -> tuple[float, float]:
 def _gamma_shape(log_of_mean_less_mean_log: float) -> float:
     s = log_of_mean_less_mean_log
     shape = (3 - s + np.sqrt((s - 3) ** 2 + 24 * s)) / (12 * s)
-    for _ in range(4 if shape < 1e4 else 0):
-        shape -= (np.log(shape) - special.digamma(shape) - s) / (1 / shape - special.polygamma(1, shape))
+    for _ in range(8 if shape < 100 else 0):  # above that, the first estimate is exact enough
+        digamma = (math.lgamma(shape * 1.0001) - math.lgamma(shape * 0.9999)) / (shape * 0.0002)
+        shape *= (math.log(shape) - digamma) / s
     return float(shape)
+
+
+def _integral(grid: np.ndarray, log_density: np.ndarray, at: np.ndarray) -> np.ndarray:
+    density = np.exp(log_density - log_density.max())
+    area = np.append(0, (density[1:] + density[:-1]).cumsum())
+    return np.interp(at, grid, area / area[-1])
+
+
+def _normal_cdf(z: np.ndarray) -> np.ndarray:
+    grid = np.linspace(-8, 8, _GRID)
+    return _integral(grid, -(grid**2) / 2, z)
+
+
+def _gamma_cdf(shape: float, x: np.ndarray) -> np.ndarray:
+    """Integrated over the logarithm of x / shape, whose density is smooth for every shape."""
+    grid = np.linspace(-8 / shape**0.5 - 16 / shape, np.log1p(8 / shape**0.5 + 16 / shape), _GRID)
+    return _integral(grid, shape * (grid - np.expm1(grid)), np.log(x / shape))

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import pcap, pcapng
 from .errors import CaptureError
-from .records import MAX_BLOCK_BYTES, SLACK, Damaged, Records
+from .records import SLACK, Damaged, Records
 from .source import Source
 
 BUFFER_BYTES = 1 << 22
@@ -42,7 +42,7 @@ def _parser(head: bytes, name: str) -> pcap.Pcap | pcapng.Pcapng:
 
 
 def stream_records(source: Source, warnings: list[str], buffer_bytes: int = BUFFER_BYTES) -> Iterator[Records]:
-    """Batches of records, each valid until the next is asked for. A capture that is cut off adds to `warnings`."""
+    """Batches of records. A capture that is cut off adds to `warnings`."""
     buffer = np.zeros(buffer_bytes + SLACK, np.uint8)
     size = source.fill(buffer.data[:4])
     parser = _parser(bytes(buffer[:size]), source.name)
@@ -57,10 +57,10 @@ def stream_records(source: Source, warnings: list[str], buffer_bytes: int = BUFF
             packets += len(records.start)
             if len(records.start):
                 yield records
-        buffer[: size - used] = buffer[used:size].copy()
-        passed, size = passed + used, size - used
-        if size == len(buffer) - SLACK:  # one record is larger than the buffer
-            buffer = np.concatenate([buffer, np.zeros(min(size, MAX_BLOCK_BYTES), np.uint8)])
+        rest = buffer[used:size]
+        passed, size = passed + used, len(rest)
+        buffer = np.empty(max(buffer_bytes, 2 * size) + SLACK, np.uint8)  # it grows while one record does not fit
+        buffer[:size] = rest
     if not parser.started:
         raise CaptureError(f"{source.name} is cut off inside its file header, so it holds no packets")
     if size or source.cut_off:

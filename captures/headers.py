@@ -94,6 +94,8 @@ def _ipv4(
 
 def _ipv6(table: Columns, rows: np.ndarray, buffer: np.ndarray, at: np.ndarray, rest: np.ndarray) -> list[bytes]:
     """Fill in `rows`, move `at` past their fixed headers, and return the addresses that they use."""
+    if not len(rows):
+        return []
     header = gather(buffer, at[rows], _IPV6)
     addresses = gather(buffer, np.concatenate([at[rows] + 8, at[rows] + 24]), "V16")
     at[rows] += 40

@@ -62,6 +62,7 @@ class Pcap:
         if np.count_nonzero(alike) > len(times) // 10:  # zeros, in a capture dated 1970: stepping is quicker
             alike = alike[:0]
         guesses = np.flatnonzero(alike) + position
+        guesses = guesses[buffer[guesses + (8 + top)] == 0]  # the top byte of a length
         headers = gather(buffer, guesses, self._header)
         captured = headers["captured"]
         ends = guesses + self._header_bytes + captured

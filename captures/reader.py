@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from .errors import CaptureError
 from .formats import stream_records
 from .headers import decode
 from .links import LINK_TYPES
+from .parallel import in_order
 from .records import NO_TIME, Records
 from .source import Progress, as_file, open_source, source_name
 from .table import TableBuilder
@@ -28,6 +30,7 @@ def read_capture(
     display_filter: str | None = None,
     fields: Sequence[str] = (),
     digest_bytes: int = DIGEST_BYTES,
+    threads: int = 1,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
     """One row for every packet of a pcap or pcapng file, in the file's order. `-` is standard input.
@@ -54,8 +57,9 @@ def read_capture(
                 _read_with_pyshark(Path(file), name, builder, warnings, progress)
             else:
                 with open_source(file, progress, name) as source:
-                    for records in stream_records(source, warnings):
-                        builder.add(_decode(records, digest_bytes, name))
+                    work = partial(_decode, digest_bytes=digest_bytes, name=name)
+                    for batch in in_order(work, stream_records(source, warnings), threads):
+                        builder.add(batch)
         ends.append(len(builder))
     table = builder.finish()
     spans = [_span(part) for part in np.split(table["time_ns"].to_numpy(), ends[1:-1])]

@@ -38,7 +38,7 @@ class TableBuilder:
     def finish(self) -> pd.DataFrame:
         columns = {name: np.frombuffer(self._data.pop(name), dtype) for name, dtype in COLUMNS.items()}
         _give_fragments_ports(columns)
-        addresses = pd.CategoricalDtype(self._number_addresses(columns))
+        addresses = _categories(self._number_addresses(columns))
         table: dict[str, object] = dict(columns)
         for name in ("src", "dst"):
             table[name] = pd.Categorical.from_codes(columns[name].view(np.int32), dtype=addresses, validate=False)
@@ -63,6 +63,12 @@ class TableBuilder:
         names4 = pc.call_function("binary_join_element_wise", [*(decimals.take(octet) for octet in octets), "."])
         names6 = pa.array([socket.inet_ntop(socket.AF_INET6, address) for address in self._addresses6], pa.string())
         return pd.Index(pd.array(pa.concat_arrays([names4, names6]), dtype="str"))
+
+
+def _categories(distinct: pd.Index) -> pd.CategoricalDtype:
+    """pandas would prove them distinct again, which for a million addresses takes as long as reading them."""
+    unchecked = getattr(pd.CategoricalDtype, "_from_fastpath", pd.CategoricalDtype)
+    return unchecked(distinct, False)
 
 
 def _give_fragments_ports(columns: Columns) -> None:

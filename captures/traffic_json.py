@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .characterise import Traffic
+from .parallel import in_order
 
-_FLOWS_AT_A_TIME = 1 << 16
+_FLOWS_AT_A_TIME = 1 << 14
 
 
 def traffic_json(traffic: Traffic, fitted: int, extra: Mapping[str, Any] | None = None) -> Iterator[bytes | memoryview]:
@@ -22,28 +23,28 @@ def traffic_json(traffic: Traffic, fitted: int, extra: Mapping[str, Any] | None 
     yield json.dumps(head, indent=2, allow_nan=False).removesuffix("\n}").encode() + b',\n  "flows": ['
     table = traffic.split.table
     columns = {name: _arrow(table[name]) for name in table}
-    for start in range(0, len(table), _FLOWS_AT_A_TIME):
+
+    def piece(start: int) -> memoryview:
         flows = np.arange(start, min(start + _FLOWS_AT_A_TIME, len(table)))
         sizes = _rows_of(traffic.sizes, flows)
+        size, count = (_text(pa.array(sizes[name])) for name in ("payload_bytes", "packets"))
         lines = _join(
             ',\n    {"flow": ',
             _text(pa.array(flows)),
             *_members({name: column.slice(start, len(flows)) for name, column in columns.items()}),
-            ', "payload_sizes": {',
-            _lists(
-                sizes, flows, '"', _text(pa.array(sizes["payload_bytes"])), '": ', _text(pa.array(sizes["packets"]))
-            ),
-            "}",
-            _details(traffic, flows, fitted),
-            "}",
+            *(', "payload_sizes": {', _lists(sizes, flows, '"', size, '": ', count), "}"),
+            *(_details(traffic, flows, fitted), "}"),
         )
         _, offsets, data = lines.buffers()
-        yield memoryview(data)[start == 0 : np.frombuffer(offsets, np.int32)[len(lines)]]
+        return memoryview(data)[start == 0 : np.frombuffer(offsets, np.int32)[len(lines)]]  # the first has no comma
+
+    yield from in_order(piece, range(0, len(table), _FLOWS_AT_A_TIME))
     yield b"\n  ]\n}"
 
 
 def _details(traffic: Traffic, flows: np.ndarray, fitted: int) -> Any:
-    table = traffic.details.table.loc[flows[0] : flows[-1]]
+    table = traffic.details.table
+    table = table.iloc[slice(*table.index.to_numpy().searchsorted([flows[0], flows[-1] + 1]))]
     if table.empty:
         return ', "tick_ms": null'
     described = table.index.to_numpy()
@@ -95,7 +96,13 @@ def _members(columns: Mapping[str, Any]) -> list[Any]:
 
 
 def _join(*parts: Any) -> Any:
-    return pc.call_function("binary_join_element_wise", [*parts, ""])
+    merged: list[Any] = []  # each part costs as much as any other, so neighbouring constants become one
+    for part in parts:
+        if merged and isinstance(part, str) and isinstance(merged[-1], str):
+            merged[-1] += part
+        else:
+            merged.append(part)
+    return pc.call_function("binary_join_element_wise", [*merged, ""])
 
 
 def _rows_of(table: pd.DataFrame, flows: np.ndarray) -> pd.DataFrame:

@@ -82,12 +82,14 @@ def stats(
     timezone: Annotated[str, typer.Option(help="With --probes, the zone of the hours.")] = "UTC",
     idle: shared.Idle = "1s",
     top: Annotated[int, typer.Option(min=1, help="How many flows, the busiest, are printed and fitted.")] = 10,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to read files on.")] = None,
     engine: shared.EngineOption = shared.Engine.native,
     as_json: JsonFlag = False,
 ) -> None:
     """Characterise each flow: rates, sizes, gaps, the tick, TCP's behaviour and fitted distributions."""
-    from ..traffic.export import survey_json
-    from ..traffic.survey import survey_captures
+    with shared.quick_imports():
+        from ..traffic.export import survey_json
+        from ..traffic.survey import survey_captures
 
     is_file = out is not None and out.suffix.lower() in (".html", ".csv", ".parquet")
     shared.check_folder(None if is_file else out, figures, tables)
@@ -100,6 +102,7 @@ def stats(
             manifest_options={"sheet": sheet, "decimal": decimal, "missing": missing or ()},
             join=join,
             probes_timezone=timezone if probes else None,
+            scheduler=scheduler,
             watch=watch,
             idle_s=shared.seconds(idle, "--idle"),
             engine=engine.value,

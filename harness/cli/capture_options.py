@@ -1,5 +1,7 @@
 """Options and printing that the `laglab capture` commands share."""
 
+import gc
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -83,8 +85,22 @@ def check_folder(out: Path | None, figures: object, tables: object) -> None:
 
 
 @contextmanager
+def quick_imports() -> Iterator[None]:
+    """Libraries' objects last as long as the process. Searching them for garbage, now and at exit, is wasted time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
 def watching() -> Iterator[Callable[[str], "Progress"]]:
     """Gives, for each file's name, the function that moves a progress bar."""
+    if not sys.stderr.isatty():
+        yield lambda name: lambda done, total: None
+        return
     with progress_bar() as bar:
         task = bar.add_task("", total=None)
 

@@ -86,6 +86,7 @@ def survey_captures(
     manifest_options: dict[str, Any] | None = None,
     join: bool = False,
     probes_timezone: str | None = None,
+    scheduler: str | None = None,
     watch: Callable[[str], Progress | None] = lambda name: None,
     **options: Any,
 ) -> Survey:
@@ -97,6 +98,8 @@ def survey_captures(
         raise CaptureError("name a capture, a folder of captures, or - for standard input")
     if manifest and join:
         raise CaptureError("a manifest labels each file, so it cannot be used with --join")
+    if scheduler and join:
+        raise CaptureError("a cluster reads each file by itself, so --scheduler cannot be used with --join")
     if probes_timezone is not None:
         time_zone(probes_timezone)
     files, notes = find_captures(sources)
@@ -106,14 +109,22 @@ def survey_captures(
 
         entries, warnings = read_manifest(manifest, files, **(manifest_options or {}))
         files, notes = [entry.path for entry in entries], notes + warnings
+    selections = [replace(selection or Selection(), **(entry.choices if entry else {})) for entry in entries]
+    jobs = list(zip(files, selections, strict=True))[: 1 if join else None]
+    if scheduler:
+        from ..cluster.captures import characterise_on_cluster
+
+        results = characterise_on_cluster(scheduler, jobs, **options)
+    else:
+        results = [
+            characterise_capture(files if join else file, chosen, progress=watch(source_name(file)), **options)
+            for file, chosen in jobs
+        ]
     captures = []
-    for file, entry in zip(files[:1] if join else files, entries, strict=False):
-        name = entry.name if entry else source_name(file)
-        chosen = replace(selection or Selection(), **(entry.choices if entry else {}))
-        traffic = characterise_capture(files if join else file, chosen, progress=watch(name), **options)
+    for file, entry, traffic in zip(files, entries, results, strict=False):
         probes = separate_probes(traffic, probes_timezone) if probes_timezone is not None else None
         labels = entry.labels if entry else {}
-        captures.append(Surveyed(traffic.name if join else name, str(file.resolve()), labels, traffic, probes))
+        captures.append(Surveyed(entry.name if entry else traffic.name, str(file.resolve()), labels, traffic, probes))
     return Survey(captures, join or (len(sources) == 1 and not manifest and not Path(sources[0]).is_dir()), notes)
 
 

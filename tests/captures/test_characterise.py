@@ -4,8 +4,6 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-
 from laglab.captures import (
     Selection,
     characterise,
@@ -17,6 +15,7 @@ from laglab.captures import (
 )
 from laglab.captures.fits import fit_distributions
 from laglab.captures.traffic_json import traffic_json
+from scipy import stats
 
 RANDOM = np.random.default_rng
 

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-
 from laglab.captures import CaptureError, delay_between
 
 

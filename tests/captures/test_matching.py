@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-
 from laglab.captures.matching import match_packets
 
 MS = 1_000_000

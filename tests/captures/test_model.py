@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
-
 from laglab.captures import CaptureError, TrafficModel, characterise_capture, extrapolate, fit_model, load_model
 from laglab.captures.schedule import draw_schedule, recorded_schedule
 from laglab.captures.synthetic import write_synthetic
+from scipy import stats
 
 FORMAT_1 = Path(__file__).with_name("model-format-1.json")
 

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 from laglab.captures import CaptureError, characterise_capture, separate_probes
 
 HOUR = 3600

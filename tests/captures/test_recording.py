@@ -7,7 +7,6 @@ import sys
 import textwrap
 
 import pytest
-
 from laglab.captures import CaptureError, read_capture, record
 
 PRELUDE = """

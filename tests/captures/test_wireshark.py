@@ -4,13 +4,12 @@ import subprocess
 
 import pandas as pd
 import pytest
+from laglab.captures import CaptureError, characterise_table, read_capture, wireshark
+from laglab.captures.pcap import write_pcap
 from scapy.layers.dot11 import Dot11, RadioTap
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop, fragment6
 from scapy.layers.l2 import LLC, SNAP
-
-from laglab.captures import CaptureError, characterise_table, read_capture, wireshark
-from laglab.captures.pcap import write_pcap
 
 V4, V6 = {"src": "192.0.2.1", "dst": "192.0.2.2"}, {"src": "2001:db8::1", "dst": "2001:db8::2"}
 PORTS = {"sport": 40000, "dport": 40001}

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
-
 from laglab.captures import Selection, TrafficModel, characterise_capture, delay_between, read_capture
 from laglab.captures.schedule import draw_schedule
 from laglab.captures.synthetic import CLIENT, SERVER, write_synthetic
 from laglab.experiments.replay.player import Datagrams, Part, Stream, play
 from laglab.experiments.replay.workload import Replay, result_of
+from scipy import stats
 
 
 def save_capture(path, protocol="udp", duration_s=60):

@@ -1,5 +1,4 @@
 import pytest
-
 from laglab.captures import TrafficModel
 from laglab.captures.schedule import draw_schedule
 from laglab.captures.synthetic import write_synthetic

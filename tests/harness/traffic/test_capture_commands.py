@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-
 from laglab.captures import characterise_capture
 from laglab.captures.pcap import write_pcap
 from laglab.harness.report.traffic import survey_sections, trial_section, write_survey

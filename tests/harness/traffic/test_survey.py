@@ -1,11 +1,10 @@
 import gzip
 
 import pytest
-from scipy import stats
-
 from laglab.captures import CaptureError
 from laglab.emulator.errors import InputError
 from laglab.harness.traffic.survey import survey_captures
+from scipy import stats
 
 
 def survey(games, text):
