@@ -113,12 +113,11 @@ def delay(testbed: LocalTestbed, kinds: list[str], rounds: int) -> None:
         pooled[kind] = median(everything), quantiles(everything, n=100)[98]
         each = ", ".join(f"{median(run):.1f}/{quantiles(run, n=100)[98]:.0f}" for run in runs)
         print(
-            f"  {kind:10} median {pooled[kind][0]:7.1f}  99th percentile {pooled[kind][1]:7.1f}  least {min(everything):7.1f}  ({each})"
+            f"  {kind:10} median {pooled[kind][0]:7.1f}  99th percentile {pooled[kind][1]:7.1f}  "
+            f"least {min(everything):7.1f}  ({each})"
         )
     over = {kind: [a - b for a, b in zip(pooled[kind], pooled["bare"], strict=True)] for kind in kinds}
-    print(
-        f"  wire over bare: median {over['wire'][0]:.1f} (target 10), 99th percentile {over['wire'][1]:.1f} (target 100)"
-    )
+    print(f"  wire over bare: median {over['wire'][0]:.1f} (target 10), p99 {over['wire'][1]:.1f} (target 100)")
     if "wirefilter" in over:
         ratios = [abs(a) / b for a, b in zip(over["wire"], over["wirefilter"], strict=True)]
         print(f"  as a share of wirefilter's: {ratios[0]:.3f} and {ratios[1]:.3f} (target 0.1)")
@@ -160,7 +159,8 @@ def deep(testbed: LocalTestbed) -> None:
                 time.sleep(0.0005)
             in_flight_mb, used_mb = 70_000 * (payload + 42) / 1e6, engine_usage(hosts)[1] - idle_mb
             print(
-                f"  {payload:4}-byte payloads: {sent - received} of {sent} lost; {used_mb:.0f} MB for {in_flight_mb:.0f} MB in flight, over {idle_mb:.0f} MB idle"
+                f"  {payload:4}-byte payloads: {sent - received} of {sent} lost; "
+                f"{used_mb:.0f} MB for {in_flight_mb:.0f} MB in flight, over {idle_mb:.0f} MB idle"
             )
 
 

@@ -15,7 +15,7 @@ from .traces import Quantity, Trace, read_trace
 from .units import NS_PER_MS, format_duration, format_share, time_unit_ns
 from .validation import nearest
 
-_FIELDS = {"delay": "delay_ns", "jitter": "jitter_ns", "rate": "rate_bps"}
+IMPAIRMENT_FIELDS = {"delay": "delay_ns", "jitter": "jitter_ns", "rate": "rate_bps"}
 _SOURCES_OF_DELAY = ("rtt", "rtt_trace", "delay", "delay_trace")
 
 
@@ -108,7 +108,9 @@ class Resolver:
         return samples
 
     def _step(self, values: Values, direction: Direction) -> Impairment:
-        fields = {_FIELDS.get(name, name): values[name].value for name in OneWay.model_fields if name in values}
+        fields = {
+            IMPAIRMENT_FIELDS.get(name, name): values[name].value for name in OneWay.model_fields if name in values
+        }
         if "rtt" in values:
             fields["delay_ns"] = (values["rtt"].value + (direction == "down")) // 2
         if fields.get("distribution", "normal") not in SHAPES:

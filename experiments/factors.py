@@ -12,6 +12,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..emulator.findings import Key, Problem
+from ..emulator.link import DIRECTIONS, Link
+from ..emulator.resolve import IMPAIRMENT_FIELDS
 from ..emulator.units import NS_PER_MS, parse_duration_s
 
 MAX_CONDITIONS = 5000
@@ -117,15 +119,30 @@ def variants(vary: Mapping[str, Any], conditions: Sequence[Mapping[str, Any]]) -
     return [Variant([*first.overrides, *rest], first.name) for first, rest in crossed], problems
 
 
-def factor(setting: Setting, tables: Mapping[str, Any], written: Any) -> tuple[str, Any]:
-    """A setting's column and its value there, given the validated tables and the value as written, if it was."""
+def _in_force(setting: Setting, links: Mapping[str, Link | None]) -> Any:
+    """The value of a link key that a condition does not set, or None where its two directions differ."""
+    link, name = links.get(setting[1]) or links[""], setting[-1]
+    assert link
+    if name == "rtt":
+        return link.rtt_ms * NS_PER_MS
+    timelines = [getattr(link, way) for way in DIRECTIONS if way in setting] or [link.up, link.down]
+    values = {getattr(timeline.steps[0], IMPAIRMENT_FIELDS.get(name, name), None) for timeline in timelines}
+    return values.pop() if len(values) == 1 else None
+
+
+def factor(
+    setting: Setting, tables: Mapping[str, Any], links: Mapping[str, Link | None], written: Any
+) -> tuple[str, Any]:
+    """A setting's column and its value there, from the validated tables, each player's link, and what was written."""
     holder, value = dig(tables, setting[:-1]), dig(tables, setting)
     column = "_".join(setting if setting[0] == "background" else setting[1:])
+    if setting[0] == "link" and value is None:
+        value = _in_force(setting, links)
     if setting[0] != "workload" and setting[-1] in _LINK_UNITS:
         suffix, scale = _LINK_UNITS[setting[-1]]
-        if setting[-1] == "rate" and not value:
+        if setting[-1] == "rate" and value == 0:
             return column + suffix, "unlimited"
-        return column + suffix, round((value or 0) * scale, 9)
+        return column + suffix, "default" if value is None else round(value * scale, 9)
     field = type(holder).model_fields.get(setting[-1]) if isinstance(holder, BaseModel) else None
     if field and parse_duration_s.__name__ in repr(field):
         return column + "_s", value

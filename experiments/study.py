@@ -171,7 +171,7 @@ class _Reader:
         valid = {"workload": workload, "background": background, "link": link_settings}
         factors = {}
         for setting in self._varied:
-            column, value = factor(setting, valid, dig(variant.applied_to(self._file.data), setting))
+            column, value = factor(setting, valid, links, dig(variant.applied_to(self._file.data), setting))
             self.columns[setting] = column
             if column != "rtt_ms":
                 factors[column] = value

@@ -44,7 +44,7 @@ def testbed(request):
             opened = LocalTestbed(TestbedSettings(engine="netem" if request.param == "netem" else "wire"))
         except RunError as error:
             if request.param == "netem" and not IN_GUEST:
-                pytest.skip(f"test_netem_guest.py runs this instead: {error}")
+                pytest.skip("this kernel has no netem, so test_netem_guest.py runs this test on another")
             raise
     with closing(opened):
         yield opened

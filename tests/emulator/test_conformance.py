@@ -220,6 +220,8 @@ def test_the_routers_own_traffic_is_never_impaired(hosts, send, slack_ms):
 def test_arp_and_neighbour_discovery_are_not_delayed(hosts, send, program, slack_ms, ipv6):
     for host in (hosts.router, hosts.server, hosts.clients[0]):
         assert host.run([program("ip"), "neigh", "flush", "all", "nud", "permanent"]).returncode == 0
+    for interface in ("to-server", "to-clients"):  # a router asks for neighbours from a link-local address
+        assert hosts.router.run([program("ip"), "addr", "add", "fe80::1/64", "dev", interface, "nodad"]).returncode == 0
     impair(hosts, delay="3.5s")
     stream = send(hosts.clients[0], hosts.server, 5, 20, wait_s=3.9, ipv6=ipv6)
     assert stream.numbers == list(range(5))

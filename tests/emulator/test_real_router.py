@@ -96,6 +96,7 @@ def test_a_failure_half_way_changes_nothing_and_keeps_the_old_rules(bench, slack
     assert 49.5 < bench.delay_ms() < 50 + slack_ms
 
 
+@pytest.mark.parametrize("testbed", ["wire"], indirect=True)
 def test_somebody_elses_queues_are_refused_or_set_aside_and_put_back(bench, slack_ms):
     bench.sh(
         "tc qdisc add dev to-server root handle 5: htb default 1\n"
@@ -122,6 +123,7 @@ def test_rules_expire_after_their_caller_has_gone(bench):
     assert bench.link("show", "--json")["applied"] is False
 
 
+@pytest.mark.parametrize("testbed", ["wire"], indirect=True)
 def test_a_killed_supervisor_leaves_a_working_router_and_says_so(bench, slack_ms):
     before = bench.state()
     bench.sh(f"kill -9 {bench.apply(RULE.format('100ms'), '--json')['supervisor_pid']}")

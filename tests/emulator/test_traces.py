@@ -35,7 +35,8 @@ def test_pings_sequence_numbers_may_wrap(read):
 
 
 def test_windows_ping_is_read_from_powershells_utf16(read):
-    text = "Pinging h with 32 bytes of data:\r\nRequest timed out.\r\nReply from h: bytes=32 time=12ms TTL=5\r\nRequest timed out.\r\n"
+    silence = "Request timed out.\r\n"
+    text = f"Pinging h with 32 bytes of data:\r\n{silence}Reply from h: bytes=32 time=12ms TTL=5\r\n{silence}"
     assert read(text.encode("utf-16")).values == [None, 12, None]
 
 

@@ -10,11 +10,12 @@ print(json.dumps({"ping_ms": sorted(map(float, re.findall(r"time=([0-9.]+)", out
 
 
 def test_a_whole_study_runs_and_is_audited(testbed, laglab, program, slack_ms, tmp_path):
+    client = json.dumps([sys.executable, "-c", PROBE, program("ping"), "{server}"])
     (tmp_path / "study.toml").write_text(f"""
         seed = 1
         testbed.engine = "{testbed.engine}"
         audit.tolerance = "{slack_ms}ms"
-        workload = {{ kind = "command", client = {json.dumps([sys.executable, "-c", PROBE, program("ping"), "{server}"])} }}
+        workload = {{ kind = "command", client = {client} }}
         link = {{ jitter = "2ms", loss = "2%" }}
         vary.rtt = ["40ms", "200ms"]
         design = {{ repeats = 2, retries = 5 }}

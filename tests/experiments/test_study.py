@@ -54,7 +54,8 @@ def test_a_condition_that_leaves_a_factor_alone_shows_the_value_in_force(load):
 
 
 def test_all_errors_are_reported_together(load):
-    text = 'sed = 1\n[workload]\nkind = "command"\nclient = "ls"\n[link]\njiter = "5ms"\n[vary]\nrtt = ["1ms", 100]\n[design]\nrepeats = 0\n'
+    text = 'sed = 1\n[workload]\nkind = "command"\nclient = "ls"\n[link]\njiter = "5ms"\n'
+    text += '[vary]\nrtt = ["1ms", 100]\n[design]\nrepeats = 0\n'
     with pytest.raises(InputError) as caught:
         load(text)
     lines = str(caught.value).splitlines()[1:]
