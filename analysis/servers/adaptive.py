@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logsumexp, ndtr
 
-from .search import Directory, Goal, Replies, Steps, settle
+from .search import WAIT, Directory, Goal, Replies, Steps, settle
 
 _CELLS = 64  # on the scale of round trips
 _ZOOM = 5.0  # the farthest cells are about e to this power times as wide as the nearest
@@ -194,5 +194,7 @@ def adaptive(directory: Directory, replies: Replies, goal: Goal) -> Steps:
             _ranks(own) + flying[own] < np.maximum(1, belief.heard[own] * np.minimum(1, 4 * chance[leaves[order]]))
         ]
         yield from unasked[order[: max(_MIN_ROUND, int(_ROUND_SHARE * len(replies.answered)))]].tolist()
-        if len(order) < _MIN_ROUND // 8:
-            yield from settle(replies)
+        if len(order) < _MIN_ROUND // 8:  # little is worth asking until more is known
+            stragglers = len(replies.pending) // 2  # a silent server must not hold up the search for a whole timeout
+            while len(replies.pending) > stragglers:
+                yield WAIT

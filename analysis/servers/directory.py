@@ -34,7 +34,9 @@ class ServerTable:
 
 def _asn(text: str) -> int | None:
     """Zero if unknown. Of several origins, as in CAIDA's `64500_64501`, the first counts."""
-    found = re.fullmatch(r"(?:AS ?)?([0-9]{1,10})(?:[_,][0-9_,]+)?|(|NA|N/A|-)", text, re.IGNORECASE)
+    if re.fullmatch(r"[0-9]{1,3}(?:[, '][0-9]{3})+", text):  # a spreadsheet's thousands
+        text = re.sub("[, ']", "", text)
+    found = re.fullmatch(r"(?:AS ?)?([0-9]{1,10})(?:[_,][0-9_,]+|\.00?)?|(|NA|N/A|-)", text, re.IGNORECASE)
     return int(found[1] or 0) if found and int(found[1] or 0) < 2**32 else None
 
 

@@ -132,6 +132,8 @@ def _from_grid(grid: Grid, missing: Collection[str], decimal: str | None) -> tup
             )
     if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise InputError(f"{source} has two nodes called {twice[0]!r}")
+    spellings = {name.casefold(): name for name in names}
+    top = [name if name in names else spellings.get(name.casefold(), name) for name in top]
     if (header and sorted(top) != sorted(names)) or len(names) != count:
         odd = min(set(top) ^ set(names), default=None)
         raise InputError(

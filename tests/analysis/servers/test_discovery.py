@@ -35,7 +35,7 @@ def test_a_strategy_stops_early_and_is_blind_to_what_it_has_not_probed(world, na
     directory, truth_ms = world
     trace = search(name, directory, truth_ms)
     score = trace.score(100, truth_ms)
-    assert score["recall"] > 0.6
+    assert score["found"] / score["probes"] > 1.2 * score["playable"] / 5000  # better than the master's order
     assert score["wasted"] < 0.6 * (5000 - score["playable"])
     other = np.where(np.isin(np.arange(5000), trace.servers), truth_ms, 1.0)
     assert search(name, directory, other).servers.tolist() == trace.servers.tolist()
@@ -89,6 +89,11 @@ def three_servers():
 def test_the_longest_prefix_gives_the_as(tmp_path, text):
     (tmp_path / "p").write_text(text)
     assert with_prefixes(three_servers(), [tmp_path / "p"]).asn.tolist() == [7, 5, 0]
+
+
+def test_an_as_number_may_be_written_as_a_spreadsheet_shows_it(tmp_path):
+    (tmp_path / "p").write_text('prefix,asn\n10.1.2.0/24,"64,500"\n10.1.0.0/16,64501.0\n')
+    assert with_prefixes(three_servers(), [tmp_path / "p"]).asn.tolist() == [64500, 64501, 0]
 
 
 def test_maxmind_files_give_as_numbers_and_places(tmp_path):

@@ -57,7 +57,7 @@ def test_a_node_that_nothing_measured_is_refused_by_name():
         ("0,10,\n12,0,20\n30,,0\n", "0,10,30\n12,0,20\n30,20,0\n"),
         (",10,30\n10,,20\n30,20,\n", "0,10,30\n10,0,20\n30,20,0\n"),
         ("a\tb\n0\t\n7\t0\n", "a\tb\n0\t7\n7\t0\n"),
-        ("id;b;a\na;7,5;0\nb;0;\n", "id;a;b\na;0;7.5\nb;7.5;0\n"),
+        ("id;B;A\na;7,5;0\nb;0;\n", "id;a;b\na;0;7.5\nb;7.5;0\n"),
         (",0,1\n0,0,7\n1,,0\n", ",0,1\n0,0,7\n1,7,0\n"),
         ("a,0,7\nb,-1,0\n", "a,0,7\nb,7,0\n"),
         ("from,to,rtt_ms\na,b,7\n", ",a,b\na,0,7\nb,7,0\n"),
