@@ -17,6 +17,7 @@ PROBE_SILENCE_S = 2  # longer than a prober's retries, shorter than a monitor's 
 FEWEST_GAPS = 20
 LEVEL = 0.05
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_ENDS = (("src", "sport"), ("dst", "dport"))
 _S = 10**9
 _SLOT_NS = 900 * _S  # every time zone's offset is a whole number of quarter hours
 
@@ -61,17 +62,18 @@ def time_zone(name: str) -> ZoneInfo:
 
 
 def separate_probes(traffic: Traffic, timezone: str = "UTC") -> Probes:
-    """Classify the traffic of the server and port that have the most connections, by its timing alone."""
+    """Classify the traffic of the address and port that have the most connections, by its timing alone."""
     zone, flows = time_zone(timezone), traffic.split.table
     if flows.empty:
         raise CaptureError(f"{traffic.name} has no TCP or UDP packets, so it holds no probes")
-    up = (flows["direction"] == "up").to_numpy()
-    address = np.where(up, flows["dst"].cat.codes, flows["src"].cat.codes).astype(np.int64)
-    server = address << 16 | np.where(up, flows["dport"], flows["sport"])
-    chosen = int(pd.Series(server[~flows["connection"].duplicated()]).value_counts().index[0])
+    src, dst = (flows[a].cat.codes.to_numpy(np.int64) << 16 | flows[p].to_numpy() for a, p in _ENDS)
+    # A short exchange says little about roles, so they only settle a tie.
+    up, once = (flows["direction"] == "up").to_numpy(), ~flows["connection"].duplicated().to_numpy()
+    codes, ends = pd.factorize(np.concatenate([np.where(up, dst, src)[once], np.where(up, src, dst)[once]]))
+    chosen = int(ends[np.bincount(codes).argmax()])
 
     groups, packets = traffic.split.groups, traffic.split.packets
-    kept = groups.spread(server == chosen) & (packets["time_ns"] != NO_TIME)
+    kept = groups.spread((src == chosen) | (dst == chosen)) & (packets["time_ns"] != NO_TIME)
     groups = groups.where(kept)
     time_ns, flow, reach = packets["time_ns"][kept], groups.owners(), PLAY_PACKETS - 1
     busy = np.zeros(len(flow), bool)

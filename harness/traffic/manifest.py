@@ -1,6 +1,7 @@
 """The manifest: a user's table that labels captures, and may choose the part of each that counts."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,9 +64,14 @@ def read_manifest(path: Path, files: list[Path], **options: Any) -> tuple[list[E
 
 
 def _one_spelling(values: list[str]) -> list[str]:
-    """`LAN` and `lan` are one label, under the spelling that comes first."""
+    """`LAN` and `lan` are one label, as are `2` and `2.0`, under the spelling that comes first."""
+
+    def plain(value: str) -> str:
+        text = unicodedata.normalize("NFKC", value).casefold()
+        return re.sub(r"^(\d+)[.,]00?$", r"\1", text).removesuffix(".")
+
     first: dict[str, str] = {}
-    return [first.setdefault(" ".join(value.split()).casefold(), " ".join(value.split())) for value in values]
+    return [first.setdefault(plain(value), value) for value in (" ".join(value.split()) for value in values)]
 
 
 def _locate(name: str, files: list[Path], beside: Path, place: str) -> Path:
@@ -114,7 +120,7 @@ def _choice(key: str, text: str, table: Table, row: int, column: str) -> Any:
     number = read_numbers(
         cell, lambda _: place, unit=table.unit(column), decimal=table.decimal, likely_decimal=lambda: decimal
     )
-    if pd.isna(seconds := float(number.values[0])):
+    if pd.isna(seconds := float(number.values[0])) and not text.startswith("#"):  # a formula's error is no blank
         return None
     if (scale := time_scale(number.unit or "s", "s")) is None or not 0 <= seconds * scale < 1e9:
         raise InputError(f"{place}: {text!r} is not a time in the capture; {_TIME_FORMS}")

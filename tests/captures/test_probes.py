@@ -65,3 +65,10 @@ def test_play_alone_has_no_probes_and_an_unknown_zone_is_refused(wire):
 def test_real_queries_are_probes_and_a_real_game_is_play(data):
     traffic = characterise_capture([data / "captures/qstat-probes.pcap", data / "captures/openarena-4p.pcap"])
     assert separate_probes(traffic).shares[["flows", "packets"]].to_numpy().tolist() == [[4, 12], [1, 1996]]
+
+
+def test_a_server_on_a_high_port_keeps_the_probes_that_come_from_low_ones(wire):
+    server = ("192.0.2.1", 45000)
+    traffic = characterise_capture(wire.save([wire.udp(n, 12, ("192.0.2.9", 2000 + n), server) for n in range(30)]))
+    found = separate_probes(traffic)
+    assert (found.server, found.port, found.shares["flows"][0]) == (*server, 30)

@@ -68,6 +68,7 @@ def test_a_manifest_chooses_the_client_and_the_time_window(games):
         ("file,start\na1,14:05:00", "more than one way"),
         ("file,start\na1,2000-01-01 00:00:05", "more than one way"),
         ("file,start,end\na1,5,2", "must end after"),
+        ("file,start\na1,#REF!", "not a time"),
         ("file,port\na1,70000", "not a port"),
     ],
 )
