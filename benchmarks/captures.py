@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,24 +121,30 @@ def beside_peers(folder: Path, path: Path, ours: Cost) -> None:
         print("libpcap's headers or a C compiler are not installed")
 
 
+def generate(path: Path, packets: int, clients: int) -> None:
+    """In another process, because a child's peak memory starts from its parent's."""
+    with ProcessPoolExecutor(1) as process:
+        process.submit(write_capture, path, packets, clients).result()
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, path = Path(name), Path(name, "capture.pcap")
-        write_capture(path, 1000, 32)
+        generate(path, 1000, 32)
         show("1,000 packets: starting Python and libraries", stats(path, "--json"))
-        write_capture(path, MILLION, 32)
+        generate(path, MILLION, 32)
         one = stats(path, "--json")
         show("1 million packets, 64 flows, --json", one)
         text = stats(path)
         show("the same, as text", text)
         beside_peers(folder, path, one)
         for label, clients in (("100,000 flows", 50_000), ("1 million flows", MILLION)):
-            write_capture(path, MILLION, clients)
+            generate(path, MILLION, clients)
             for form, options, base in (("--json", ["--json"], one), ("as text", [], text)):
                 cost = stats(path, *options, repeats=2)
                 show(f"1 million packets, {label}, {form}", cost, f"{cost.seconds / base.seconds:.1f} times 64 flows")
         for label, clients in (("64 flows", 32), ("one TCP connection", 1)):
-            write_capture(path, 10 * MILLION, clients)
+            generate(path, 10 * MILLION, clients)
             cost = stats(path, "--json", repeats=1)
             remark = f"{cost.seconds / one.seconds:.1f} times 1 million (targets: 10 at most, under 1,000 MB)"
             show(f"10 million packets, {label}", cost, remark)
