@@ -77,6 +77,7 @@ class RouterMachine(Machine):
     server_side: _Word | None = Field(
         default=None, description="The interface toward the server. Otherwise its route, or the default route, tells."
     )
+    replace_queues: bool = Field(default=False, description="Set its own shaping aside while a run lasts.")
 
 
 class EndMachine(Machine):

@@ -19,6 +19,7 @@ from ...emulator.link import Rule
 from .addresses import CLIENT_SIDE, MAX_CLIENTS, Place, places
 from .folders import read_piece
 from .programs import TAIL_BYTES, unused_stem
+from .recorders import recorder_problems
 from .seam import Evidence
 
 if TYPE_CHECKING:
@@ -215,11 +216,7 @@ class LocalTestbed:
 
     def problems(self, workloads: Sequence["Workload"]) -> list[str]:
         problems = [problem for workload in workloads for problem in workload.problems(self._study_folder)]
-        if self.settings.recorder == "pyshark":
-            from ...captures.recording import recording_problems
-
-            problems += recording_problems()
-        return problems
+        return problems + recorder_problems(self.settings.recorder)
 
     def describe(self) -> Sequence[dict[str, Any]]:
         return ()

@@ -16,3 +16,12 @@ def recorder_for(
 
         return record(interface, path, capture_filter="not ether multicast", snap_length=snap_length)
     return tap(interface, path, snap_length=snap_length, ring_bytes=(4 if crowded else 32) << 20)
+
+
+def recorder_problems(name: str) -> list[str]:
+    """What this machine lacks for it."""
+    if name == "pyshark":
+        from ...captures.recording import recording_problems
+
+        return recording_problems()
+    return []

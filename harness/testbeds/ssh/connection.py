@@ -6,6 +6,7 @@ import pickle
 import shlex
 import threading
 import time
+import warnings
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -14,7 +15,6 @@ from functools import cache
 from ipaddress import ip_address
 from typing import Any, TypeVar
 
-import asyncssh
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from laglab import __version__
@@ -23,6 +23,9 @@ from ....emulator.errors import InputError, RunError
 from ....experiments.inventory import Login
 from .agents.rules import Control
 from .agents.serving import ANSWER, BAD_INPUT, BYTES, GREETING, JSON, REQUEST
+
+with warnings.catch_warnings(action="ignore"):  # cryptography warns of old ciphers that asyncssh merely names
+    import asyncssh
 
 Result = TypeVar("Result")
 
@@ -52,7 +55,7 @@ class Target:
     def command(self, role: str) -> str:
         python = f".{self.python[1:]}" if self.python.startswith("~/") else self.python  # a login starts at home
         agent = [python, "-P", "-m", f"{__package__}.agents", role, str(self.lease_s)]
-        return shlex.join(["sh", "-c", _AS_USER if role == "host" else _AS_ROOT, "sh", *agent])
+        return shlex.join(["exec", "sh", "-c", _AS_USER if role == "host" else _AS_ROOT, "sh", *agent])
 
 
 class Greeting(BaseModel):

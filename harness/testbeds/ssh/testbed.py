@@ -54,8 +54,9 @@ class SshTestbed:
 
     def _open_router(self, agent: Agent) -> None:
         server, stations = self._inventory.server, [station.addresses for station in self.stations]
-        sides = server and server.address, self._inventory.router.server_side
-        self._facts: RouterFacts = agent.ask("open", self.engine, stations, *sides, answer=RouterFacts)
+        router = self._inventory.router
+        layout = stations, server and server.address, router.server_side, router.replace_queues
+        self._facts: RouterFacts = agent.ask("open", self.engine, *layout, answer=RouterFacts)
         self.engine = self._facts.engine  # and no other after a reconnection
 
     def lanes(self, clients: int) -> int:
@@ -77,6 +78,8 @@ class SshTestbed:
             bare := [e for e in ends if not e.programs]
         ):
             return [f"bots cannot be started on {bare[0].title}, which has no `ssh` in the inventory"]
+        if lacks := self.machines.router.agent().ask("problems", self.settings.recorder, answer=list[str]):
+            return [f"on the router, {lack}" for lack in lacks]
         found = []
         for end in ends:
             if end.programs:

@@ -19,7 +19,7 @@ from .....emulator.filters import ETHER_TYPES, Match, diversion_priority, u32_fi
 from .....emulator.interfaces import Interface
 from .....emulator.journal import Journal, remove_diversion
 from .....emulator.link import Rule, queues_of
-from .....emulator.netlink import EGRESS, FILTER, TcObject, attribute
+from .....emulator.netlink import EGRESS, FILTER, TcObject, attempting, attribute
 from .....emulator.router import Applied, Router
 
 _TABLE = "inet laglab"
@@ -76,9 +76,9 @@ def _mark_filter(index: int, priority: int, version: int, station: int, action: 
 
 
 class SharedRouter(Router):
-    def __init__(self, journal: Journal, engine: str, server_side: Interface, *, marked: bool) -> None:
+    def __init__(self, journal: Journal, engine: str, server_side: Interface, *, marked: bool, replace: bool) -> None:
         super().__init__(journal)
-        self._engine, self._server_side, self._marked = engine, server_side, marked
+        self._engine, self._server_side, self._marked, self._replace = engine, server_side, marked, replace
         self._seats: dict[int, Seat] = {}  # by job
         self._live: dict[int, Applied] = {}
 
@@ -89,9 +89,10 @@ class SharedRouter(Router):
         seed = secrets.randbits(63) if seed is None else seed
         self._seats[number] = seat
         job = Job(number, list(queues_of(rules)), [seat.interface, self._server_side], seed, crowded)
-        self._live[number] = self._build(rules, self._engine, job, False)
+        self._live[number] = self._build(rules, self._engine, job, self._replace)
         return self._live[number]
 
+    @attempting("divert a station's packets to its engine")
     def _divert(self, job: Job, engine: Engine) -> None:
         seat, (near, far) = self._seats[job.number], job.interfaces
         for host in map(ip_address, seat.addresses):

@@ -4,8 +4,8 @@ import hashlib
 import shutil
 import socket
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
 from ipaddress import ip_address, ip_network
 from pathlib import Path
@@ -14,13 +14,14 @@ from typing import Any
 from .....captures.errors import RecordingError
 from .....emulator.engine import Counts, Reading, choose_engine
 from .....emulator.errors import InputError, RunError
+from .....emulator.foreign import in_the_way
 from .....emulator.interfaces import Interface, forwards, routed_interfaces
 from .....emulator.journal import Journal
 from .....emulator.link import Rule
 from .....emulator.ownership import recover, state_path
 from .....emulator.router import Applied
 from ...folders import read_piece
-from ...recorders import recorder_for
+from ...recorders import recorder_for, recorder_problems
 from ...seam import CLIENT_CAPTURE, SERVER_CAPTURE, Evidence
 from .diversion import Seat, SharedRouter, mark_stations, unmark_stations
 from .ping import round_trips_ms
@@ -36,6 +37,15 @@ def restore_router() -> None:
     unmark_stations()
     give_back_routes()
     recover()
+
+
+@contextmanager
+def _advising(remedy: str) -> Iterator[None]:
+    """The emulator's own advice names the options of `laglab link apply`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{str(error).partition('; ')[0]}; {remedy}") from error
 
 
 @dataclass
@@ -75,23 +85,28 @@ class RouterAgent(RoutesAgent):
         if hasattr(self, "_router"):
             self._router.retire()
 
+    def _interface(self, name: str) -> Interface:
+        names = ", ".join(name for _, name in socket.if_nameindex())
+        with _advising(f"both sides must be Ethernet interfaces, and it has {names}"):
+            return routed_interfaces(self._netlink, [name])[0]
+
     def _interface_toward(self, address: str) -> Interface:
         if not (hop := hop_toward(self._netlink, address)):
             raise InputError(f"it has no route to {address}, or that is its own address")
-        return routed_interfaces(self._netlink, [hop.interface])[0]
+        return self._interface(hop.interface)
 
     def _find_server_side(self, server: str | None, named: str | None) -> Interface:
         if named:
-            return routed_interfaces(self._netlink, [named])[0]
+            return self._interface(named)
         if server:
             return self._interface_toward(server)
         defaults = self._netlink.route.get_default_routes(family=socket.AF_INET)
         for route in sorted((each for each in defaults if each.get("oif")), key=lambda each: each.get("priority") or 0):
-            return routed_interfaces(self._netlink, [socket.if_indextoname(route.get("oif"))])[0]
+            return self._interface(socket.if_indextoname(route.get("oif")))
         raise InputError("it has no default route; set server_side under [router], or add a [server] with its address")
 
     def open(
-        self, engine: str, stations: Sequence[Sequence[str]], server: str | None, server_side: str | None
+        self, engine: str, stations: Sequence[Sequence[str]], server: str | None, server_side: str | None, replace: bool
     ) -> dict[str, Any]:
         """Find the two sides, and say what the router is like."""
         self._far = far = self._find_server_side(server, server_side)
@@ -105,8 +120,11 @@ class RouterAgent(RoutesAgent):
                 if not all(forwards(version, [interface]) for interface in (seat.interface, far)):
                     setting = "net.ipv4.ip_forward" if version == 4 else "net.ipv6.conf.all.forwarding"
                     raise InputError(f"it does not forward IPv{version}; run `sysctl -w {setting}=1` there")
+        for interface in {far, *(seat.interface for seat in self._seats)}:
+            with _advising("remove it, or for a queue, set replace_queues = true under [router]"):
+                in_the_way(self._netlink, interface, may_replace=replace)
         engine, marked = choose_engine(engine), mark_stations(self._seats, far)
-        self._router = SharedRouter(Journal(state_path(".journal")), engine, far, marked=marked)
+        self._router = SharedRouter(Journal(state_path(".journal")), engine, far, marked=marked, replace=replace)
         self._cleanup.enter_context(self._router)
         held = [each for each in self._netlink.route.get_addr() if each["scope"] == 0]
         with_ipv6 = {each["index"] for each in held if each["family"] == socket.AF_INET6 and forwards(6, [far])}
@@ -118,6 +136,9 @@ class RouterAgent(RoutesAgent):
             "routes_ipv6": [seat.interface.index in with_ipv6 for seat in self._seats],
             "addresses": [each.get("address") for each in held],
         }
+
+    def problems(self, recorder: str) -> list[str]:
+        return recorder_problems(recorder)
 
     def ping(self, addresses: Sequence[str]) -> list[float | None]:
         return round_trips_ms(addresses)

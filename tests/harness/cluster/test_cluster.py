@@ -1,0 +1,113 @@
+import os
+import pickle
+import platform
+import time
+from contextlib import closing
+
+import pytest
+from laglab.captures.characterise import Selection, characterise_capture
+from laglab.captures.errors import CaptureError
+from laglab.captures.reader import read_capture
+from laglab.emulator.errors import InputError
+from laglab.harness.cluster import captures
+from laglab.harness.cluster.client import Cluster, Worker
+from laglab.harness.cluster.trials import share_lanes
+from laglab.harness.cluster.worker import Ability
+from laglab.harness.runner import run_study
+from scapy.all import IP, TCP, UDP, Ether, wrpcap
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, transport in (("a.pcap", UDP(sport=40000, dport=27960)), ("b.pcap", TCP(sport=40000, dport=6112))):
+        head = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / IP(src="192.0.2.1", dst="192.0.2.2")
+        packets = [head / transport / bytes(20 + number % 7) for number in range(100)]
+        for number, packet in enumerate(packets):
+            packet.time = 1e9 + number / 20
+        wrpcap(str(tmp_path / name), packets)
+    return tmp_path
+
+
+def test_a_folder_of_captures_gives_the_same_answer_as_without_a_cluster(cluster, folder, laglab):
+    spread = laglab("capture", "stats", folder, "--json", "--scheduler", cluster.address)
+    assert spread.stdout == laglab("capture", "stats", folder, "--json").stdout
+    assert "27960" in spread.stdout
+
+
+def test_a_capture_that_a_worker_cannot_see_is_sent_to_it(cluster, folder, monkeypatch):
+    monkeypatch.setattr(captures, "_fingerprint", lambda path: None)  # here, and not on the workers
+    (traffic,) = captures.characterise_on_cluster(cluster.address, [(folder / "b.pcap", Selection())])
+    at_home = characterise_capture(folder / "b.pcap")
+    assert traffic.name == at_home.name
+    assert traffic.flows.equals(at_home.flows)
+    (folder / "bad.pcap").write_text("this is no capture at all, whatever its name")
+    with pytest.raises(CaptureError, match=r"bad\.pcap"):
+        captures.characterise_on_cluster(cluster.address, [(folder / "bad.pcap", Selection())])
+
+
+def test_nothing_that_the_cluster_sends_is_unpickled(cluster, tmp_path):
+    class Telltale(Exception):
+        def __reduce__(self):
+            return eval, (
+                f"__import__('os').makedirs('{tmp_path}/%d' % __import__('os').getpid(), exist_ok=True) or OSError()",
+            )
+
+    def fail():
+        raise Telltale
+
+    with closing(Cluster(cluster.address)) as opened:
+        future = opened._client.submit(fail)
+        while not future.done():
+            time.sleep(0.1)
+        assert future.status == "error"
+    assert not (tmp_path / str(os.getpid())).exists()
+    pickle.loads(pickle.dumps(Telltale()))
+    assert (tmp_path / str(os.getpid())).exists()
+
+
+def test_a_study_that_no_worker_can_run_is_refused_before_it_begins(cluster, tmp_path):
+    (tmp_path / "study.toml").write_text("[workload]\nkind = 'command'\nclient = ['no-such-game']\n")
+    with pytest.raises(InputError, match=r"no worker can run .*'no-such-game' cannot be run"):
+        run_study(tmp_path / "study.toml", tmp_path / "run", scheduler=cluster.address)
+    assert not (tmp_path / "run").exists()
+
+
+def test_killing_a_worker_in_mid_trial_loses_no_trial_and_doubles_none(cluster, tmp_path):
+    """It comes last, since the worker stays dead."""
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/play.sh").write_text(
+        f"""echo $2 >> {tmp_path}/starts
+        cd {tmp_path}
+        [ "$(wc -l < starts)" -gt 2 ] && while [ ! -e killed ]; do touch held-$2; sleep 0.1; done
+        ping -c3 -i0.2 $1 && echo '{{"own_seed": '$2'}}'"""
+    )
+    (study := tmp_path / "study/study.toml").write_text(
+        "[workload]\nkind = 'command'\nclient = ['sh', 'play.sh', '{server}', '{seed}']\ntimeout = '3min'\n"
+        "[vary]\nrtt = ['20ms', '200ms']\n[design]\nrepeats = 3\nretries = 0\n[audit]\ntolerance = '50ms'\n"
+    )
+
+    def watch(progress):
+        if len(list(tmp_path.glob("held-*"))) == 2 and not (tmp_path / "killed").exists():
+            cluster.workers["first"].kill()
+            cluster.workers["first"].wait()
+            (tmp_path / "killed").touch()
+
+    run = run_study(study, tmp_path / "run", lanes=2, scheduler=cluster.address, watch=watch)
+    trials = run.trials
+    assert len((tmp_path / "starts").read_text().split()) == 7
+    assert [(attempt.trial, attempt.status) for attempt in run.attempts] == [(n, "ok") for n in range(1, 7)]
+    assert list(trials["own_seed"]) == list(trials["seed"])
+    assert list(trials["delivered_rtt_ms"]) == pytest.approx(list(trials["rtt_ms"]), abs=50)
+    assert set(trials["machine"]) == {f"{platform.node()} ({name})" for name in cluster.workers}
+    assert [len(read_capture(tmp_path / "run" / each / "server.pcap")) for each in trials["folder"]] == [6] * 6
+
+
+def test_workers_on_one_machine_share_its_lanes():
+    workers = [Worker(f"tcp://{name}", name, "", threads) for name, threads in (("a", 8), ("b", 1), ("c", 2))]
+    abilities = [Ability(machine, "wire", 4, [], {}) for machine in ("one", "one", "two")]
+    assert list(share_lanes(dict(zip(workers, abilities, strict=True))).values()) == [3, 1, 2]
+
+
+def test_an_address_that_is_none_is_refused():
+    with pytest.raises(InputError, match="not a scheduler's address"):
+        Cluster("")

@@ -1,0 +1,46 @@
+#!/bin/sh
+# Give this machine its seats, such as 1.2 for 10.77.1.2, and its route. Seat 1 of each side is the router's.
+# It is all in files that systemd reads at every boot. A second run changes nothing.
+set -eu
+changed=
+
+put() {
+    text=$(cat)
+    if [ "$text" != "$(cat "$1" 2>/dev/null)" ]; then
+        mkdir -p "$(dirname "$1")"
+        printf '%s\n' "$text" >"$1"
+        echo "wrote $1"
+        changed=yes
+    fi
+}
+
+for seat in "$@"; do
+    side=${seat%.*} number=${seat#*.} route=
+    # Only the other side lies through the router. SSH and packages keep to Vagrant's own interface.
+    [ "$number" = 1 ] || route="[Route]
+Destination=10.77.$((1 - side)).0/24
+Gateway=10.77.$side.1"
+    put "/etc/systemd/network/05-laglab-$side.network" <<END
+[Match]
+MACAddress=$(printf '02:4c:4c:00:%02x:%02x' "$side" "$number")
+
+[Network]
+Address=10.77.$seat/24
+LinkLocalAddressing=no
+IPv6AcceptRA=no
+
+$route
+END
+done
+
+if [ "$number" = 1 ]; then
+    put /etc/sysctl.d/90-laglab.conf <<END
+net.ipv4.ip_forward = 1
+END
+    sysctl -q -p /etc/sysctl.d/90-laglab.conf
+fi
+
+systemctl --quiet is-enabled systemd-networkd.service || systemctl --quiet enable systemd-networkd.service
+if [ -d /run/systemd/system ] && { [ -n "$changed" ] || ! systemctl --quiet is-active systemd-networkd.service; }; then
+    systemctl restart systemd-networkd.service
+fi
