@@ -83,7 +83,7 @@ def main() -> int:
     ratio = many.trials_per_hour / one.trials_per_hour
     faithful = attempts[attempts["attempt"] == 1]["faithful"].mean()
     # All that is not play: namespaces, processes, the handshake and goodbye at the link's delay, draining, the audit.
-    overhead_s, crowded_s = ((each.run.trials["duration_s"] - each.run.trials["time_s"]).mean() for each in (one, many))
+    overhead_s, crowded_s = ((each.run.trials["attempt_s"] - each.run.trials["time_s"]).mean() for each in (one, many))
     checks = [
         (f"trials an hour: {ratio:.1f} times one lane's", "at least 20", ratio >= 20),
         (f"faithful at the first attempt: {faithful:.1%}", "at least 99%", faithful >= 0.99),

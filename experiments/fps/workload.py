@@ -55,7 +55,7 @@ class Shooter(BotWorkload):
         return {
             "frags_per_min": Outcome("Frags a minute"),
             "hit_rate_pct": Outcome("Hit rate", "%"),
-            "deaths": Outcome("Deaths"),
+            "deaths": Outcome("Deaths", kind="count"),
             "hits_behind_cover": Outcome("Hits on a victim who had reached cover"),
             "ping_ms": Outcome("Median ping", "ms"),
         }

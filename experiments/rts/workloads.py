@@ -80,7 +80,10 @@ class Build(Strategy):
         return Result(means(seats), seats if self.players > 1 else (), faults, story)
 
     def outcomes(self) -> Mapping[str, Outcome]:
-        return {"time_s": Outcome("Time to finish", "s"), "refused_orders": Outcome("Orders that the game refused")}
+        return {
+            "time_s": Outcome("Time to finish", "s"),
+            "refused_orders": Outcome("Orders that the game refused", kind="count"),
+        }
 
     def expected_s(self, rtt_s: float) -> float:
         return 401 / self.pace + 5 * (self.profile().reaction_s + self.turn + rtt_s) + 2.5 * rtt_s
