@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from .design import Design
 from .intervals import ALPHA, Estimate
@@ -69,15 +71,17 @@ class _Profile:
 def _inverted(p_at: Callable[[float], float], best: float, low: float, high: float) -> Estimate:
     """The values around `best` that a test does not reject. With the value fixed, the model is a linear one."""
 
+    @cache
+    def excess(value: float) -> float:
+        """Above zero where the test rejects. On this scale it is nearly straight, so its root takes few fits."""
+        p = p_at(value) if value != best else 1
+        return float(special.ndtri(ALPHA / 2) - special.ndtri(1 / 2 if math.isnan(p) else max(p, 1e-300) / 2))
+
     def edge(end: float) -> float:
-        inside = best
-        for outside in np.linspace(best, end, 2 + int(_GRID / 2 * abs(end - best) / (high - low)))[1:]:
-            if p_at(outside) < ALPHA:
-                for _ in range(7):
-                    middle = (inside + outside) / 2
-                    inside, outside = (inside, middle) if p_at(middle) < ALPHA else (middle, outside)
-                return float(outside)
-            inside = outside
+        walk = np.linspace(best, end, 2 + int(_GRID / 2 * abs(end - best) / (high - low)))
+        for inside, outside in pairwise(walk.tolist()):
+            if excess(outside) > 0:
+                return float(np.asarray(optimize.brentq(excess, inside, outside, xtol=2e-4 * (high - low))))
         return end
 
     return Estimate(best, edge(low), edge(high))

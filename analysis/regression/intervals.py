@@ -8,6 +8,7 @@ score and information, so one piece of code serves every model.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -97,11 +98,15 @@ class Sandwich:
     def __init__(self, scores: np.ndarray, roots: np.ndarray, clusters: Sequence[np.ndarray]) -> None:
         flat = roots.reshape(-1, roots.shape[2])
         self._whiten = np.linalg.inv(np.linalg.qr(flat, mode="r"))
-        scores, roots = scores @ self._whiten, (flat @ self._whiten).reshape(roots.shape)
-        ways = list(clusters) or [np.arange(len(scores))]
+        self._rows = scores @ self._whiten, (flat @ self._whiten).reshape(roots.shape)
+        self._clusters = list(clusters) or [np.arange(len(scores))]
+
+    @cached_property
+    def _ways(self) -> list[_Clustering]:
+        ways = list(self._clusters)
         if len(ways) == 2:
             ways.append(np.unique(ways[0] * (ways[1].max() + 1) + ways[1], return_inverse=True)[1])
-        self._ways = [_Clustering(scores, roots, way) for way in ways]
+        return [_Clustering(*self._rows, way) for way in ways]
 
     def error(self, gradient: np.ndarray) -> tuple[float, float]:
         """The standard error and degrees of freedom of a function of the parameters that has this gradient."""

@@ -256,8 +256,9 @@ def details(effect: Effect) -> list[str]:
         slopes = effect.subjects.dropna(subset="se")["slope"]
         sentences.append(
             f"Subjects' own slopes run from {number(slopes.min(), None, '+')} to {number(slopes.max(), None, '+')}; "
-            f"beyond noise, their standard deviation is about {_amount(effect, spread)}. Of their {len(slopes)} intervals, "
-            f"{sum(effect.subjects['low'] > 0)} lie above zero and {sum(effect.subjects['high'] < 0)} below."
+            f"beyond noise, their standard deviation is about {_amount(effect, spread)}. Of their "
+            f"{len(slopes)} intervals, {sum(effect.subjects['low'] > 0)} lie above zero and "
+            f"{sum(effect.subjects['high'] < 0)} below."
         )
     if effect.estimate and effect.design.units and effect.estimate.df < 4:
         sentences.append("The interval rests on few independent groups of rows; more groups would narrow it most.")

@@ -10,6 +10,7 @@ import warnings
 import zipfile
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
@@ -20,6 +21,7 @@ from ...emulator.errors import InputError
 
 MAX_BYTES = 200_000_000  # on disk, and again once unpacked
 MAX_CELLS = 20_000_000
+_LARGE_SHEET = 20_000  # cells
 
 Cell = str | float
 """Text, trimmed and empty where the cell is; or a number that the file itself stored as one."""
@@ -131,14 +133,23 @@ def _sheet_cell(cell: Any) -> Cell:
     return value
 
 
-def _sheet_grid(sheet: Any, source: str) -> Grid:
+def _sheet_rows(sheet: Any, raw: bytes, has_percentages: bool) -> Iterator[list[Cell]]:
+    """calamine is far quicker than openpyxl, but it hides formats and holds the whole rectangle in memory."""
+    if not has_percentages and _LARGE_SHEET < (sheet.max_row or 0) * (sheet.max_column or 0) <= MAX_CELLS:
+        from python_calamine import CalamineWorkbook
+
+        page = CalamineWorkbook.from_filelike(io.BytesIO(raw)).get_sheet_by_name(sheet.title)
+        return (list(map(as_cell, row)) for row in page.to_python(skip_empty_area=False))
     sheet.reset_dimensions()  # some writers state a wrong size
+    return (list(map(_sheet_cell, row)) for row in sheet.iter_rows())
+
+
+def _sheet_grid(sheet_rows: Iterator[list[Cell]], source: str) -> Grid:
     rows, lines, size = [], [], 0
-    for line, row in enumerate(sheet.iter_rows(), 1):
-        size += len(row)
+    for line, cells in enumerate(sheet_rows, 1):
+        size += len(cells)
         if size > MAX_CELLS:
             raise InputError(f"{source} has more than {MAX_CELLS:,} cells, which is the limit")
-        cells = [_sheet_cell(cell) for cell in row]
         if any(cell != "" for cell in cells):
             rows.append(cells)
             lines.append(line)
@@ -153,14 +164,17 @@ def _workbook_grid(raw: bytes, source: str, sheet: str | None) -> Grid:
             raise InputError(f"{source} is an archive but not an xlsx workbook; unpack it, or save it as xlsx or CSV")
         if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
             raise InputError(f"{source} unpacks to more than {MAX_BYTES // 10**6} MB, which is the limit")
+        styles = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("styles.xml"))
+    percent = bool(re.search(rb"""%|numFmtId=["'](9|10)["']""", styles))
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no data
         book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
         sheets = {page.title: page for page in book.worksheets}
         if sheet is not None:
             if sheet not in sheets:
                 raise InputError(f"{source} has no sheet {sheet!r}; it has {', '.join(map(repr, sheets))}")
-            return _sheet_grid(sheets[sheet], source)
-        grids = {name: _sheet_grid(page, source) for name, page in sheets.items() if page.sheet_state == "visible"}
+            return _sheet_grid(_sheet_rows(sheets[sheet], raw, percent), source)
+        visible = {name: page for name, page in sheets.items() if page.sheet_state == "visible"}
+        grids = {name: _sheet_grid(_sheet_rows(page, raw, percent), source) for name, page in visible.items()}
     tables = {name: grid for name, grid in grids.items() if sum(len(row) > 1 for row in grid.rows) > 1}
     if len(tables) > 1:
         raise InputError(f"{source} has tables on the sheets {', '.join(map(repr, tables))}; choose one with --sheet")

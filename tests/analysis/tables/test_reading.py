@@ -103,7 +103,9 @@ def test_a_rate_is_not_taken_for_a_time(read):
     assert [table.unit(name) for name in table.columns] == ["", "", "s", "%"]
 
 
-def test_a_workbook_is_read_from_the_one_sheet_that_holds_a_table(tmp_path):
+@pytest.mark.parametrize("large_from", [0, 1000])
+def test_a_workbook_is_read_from_the_one_sheet_that_holds_a_table(tmp_path, monkeypatch, large_from):
+    monkeypatch.setattr(cells, "_LARGE_SHEET", large_from)
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet("data")
@@ -118,6 +120,7 @@ def test_a_workbook_is_read_from_the_one_sheet_that_holds_a_table(tmp_path):
         sheet.append(row)
     book.save(tmp_path / "t.xlsx")
     assert values(read_table(tmp_path / "t.xlsx")) == EXPECTED
+    assert list(read_table(tmp_path / "t.xlsx").cells.index) == [4, 5, 6]
 
     book.copy_worksheet(sheet)
     book.save(tmp_path / "t.xlsx")
@@ -157,3 +160,12 @@ def test_any_text_is_a_table_or_is_refused(tmp_path_factory, text):
         assert all(len(table.numbers(table.column(name)).values) == len(table.cells) for name in table.columns)
     except InputError as error:
         assert "any.csv" in str(error)
+
+
+def test_a_cell_shown_as_a_percentage_is_read_as_shown(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["user", "loss (%)"], ["a", 0.015], ["b", 2]]:
+        book.active.append(row)
+    book.active["B2"].number_format = "0.00%"
+    book.save(tmp_path / "t.xlsx")
+    assert list(read_table(tmp_path / "t.xlsx").numbers("loss (%)").values) == [1.5, 2]
