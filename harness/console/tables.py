@@ -10,6 +10,8 @@ def write_people_tables(run: Run) -> None:
     """participants.csv has one row a person. answers.csv has one a question, voided attempts included."""
     people = run.people
     assert people
+    if people.players > 1 and not run.player_outcomes:  # choices and text are no outcomes, yet they need their rows
+        write_csv(run.players, run.folder / "players.csv")
     own = ["participant", "party", "sequence", "enrolled"]
     persons = [
         {name: getattr(person, name) for name in own} | people.intake(person.participant)

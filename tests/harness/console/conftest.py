@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import httpx
@@ -168,7 +169,9 @@ def study_file(tmp_path):
 
 
 @pytest.fixture
-def console(tmp_path, study_file):
+def console(tmp_path, study_file, monkeypatch):
+    scratch = tempfile.TemporaryDirectory()  # for what a killed console leaves
+    monkeypatch.setenv("TMPDIR", scratch.name)
     opened = []
 
     def start(*options, study=None, **settings):
@@ -180,3 +183,4 @@ def console(tmp_path, study_file):
     for each in opened:
         each.close(signal.SIGKILL)
         each.http.close()
+    scratch.cleanup()

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from laglab.captures.reader import read_capture
@@ -118,9 +119,14 @@ def test_a_game_started_by_hand_crosses_the_link_and_a_player_who_never_joins_is
     lab = console(players=2, launch="", session='practice = 0\ncaptures = "whole"')
     lab.enrol()
 
+    @contextmanager
     def enter(host, *arguments):
         command = [sys.executable, "-m", "laglab", "session", "enter", lab.folder, host, "--", sys.executable]
-        return subprocess.Popen([*command, "game.py", *arguments], cwd=lab.study.parent, stdout=subprocess.PIPE)
+        with subprocess.Popen([*command, "game.py", *arguments], cwd=lab.study.parent, stdout=subprocess.PIPE) as own:
+            try:
+                yield own
+            finally:
+                own.kill()
 
     with enter("server") as server, enter("client1", "{server}") as game:
         lab.post("start", trial=1, attempt=1, station=1)
@@ -196,7 +202,7 @@ def test_withdrawal_in_mid_trial_leaves_no_trace_and_frees_the_order(console, la
         lab.play(trial)
         lab.answer(name, quality=3, comment=f"words of {name} " * 100)
     lab.post("void", trial=1, attempt=1, reason="LEAVER sneezed")
-    laglab("report", lab.folder, "--export")
+    laglab("report", lab.folder)
     link, order = lab.link("LEAVER"), lab.table()["condition"].tolist()[:2]
     lab.post("start", trial=2, attempt=1, station=1)
     lab.crossing()
