@@ -49,7 +49,7 @@ def _whole_numbers(table: Table, column: str | None) -> list[int | None]:
 
 
 def _attempt_meant(records: Records, trial: int | None, number: int | None) -> Attempt:
-    if trial not in records.people.casts:
+    if trial is None or trial not in records.people.casts:
         raise InputError("it names no trial" if trial is None else f"there is no trial {trial}")
     if number is not None:
         return records.attempt(trial, number)

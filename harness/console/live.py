@@ -96,8 +96,8 @@ class Meter:
             return [Delivered(None, None) for _ in self._players]
         return [
             Delivered(
-                _median_ms(near.loc[in_network(near["src"], *addresses)], far, self._longest_ns),
-                _median_ms(far, near.loc[in_network(near["dst"], *addresses)], self._longest_ns),
+                _median_ms(near.loc[in_network(near.loc[:, "src"], *addresses)], far, self._longest_ns),
+                _median_ms(far, near.loc[in_network(near.loc[:, "dst"], *addresses)], self._longest_ns),
             )
             for addresses in self._players
         ]

@@ -69,7 +69,7 @@ def test_two_opponents_play_a_whole_session(console, browser, tmp_path):
 
     begin("Start trial 1")
     desk.reload()
-    expect(station.locator(".reading").first).to_have_text(re.compile(r"[456]\d\.\d ms"))
+    expect(station.locator(".reading").first).to_have_text(re.compile(r"[456]\d\.\d\sms"))
     look(desk, "operator-playing")
     look(first, "participant-playing")
     press(station, "Stop")
