@@ -49,7 +49,8 @@ def _forbid_unpickling() -> None:
         if event == "pickle.find_class" and _listening_threads:
             thread = threading.current_thread()
             if thread.ident in _listening_threads or thread.name.startswith("Dask-Offload"):
-                raise pickle.UnpicklingError("LagLab unpickles nothing that a cluster sends")
+                # Dask takes a TypeError to mean that it must do without the object.
+                raise TypeError("LagLab unpickles nothing that a cluster sends")
 
     sys.addaudithook(refuse)
     logging.getLogger("distributed.protocol.pickle").setLevel(logging.WARNING)  # it logs each refusal

@@ -22,6 +22,7 @@ if [ "$digest" != "$(cat $home/installed 2>/dev/null)" ]; then
     copy=$(mktemp -d)
     trap 'rm -rf "$copy"' EXIT
     cp -R $home/source/. "$copy"
+    touch "$copy/constraints.txt"  # the pinned versions, where the source has them
     $home/venv/bin/pip install --quiet --no-cache-dir --constraint "$copy/constraints.txt" "$copy"
 
     # A link to a virtual environment's Python would leave the environment, so this is a script.

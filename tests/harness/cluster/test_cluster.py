@@ -1,7 +1,6 @@
 import os
 import pickle
 import platform
-import time
 from contextlib import closing
 
 import pytest
@@ -46,20 +45,19 @@ def test_a_capture_that_a_worker_cannot_see_is_sent_to_it(cluster, folder, monke
 
 
 def test_nothing_that_the_cluster_sends_is_unpickled(cluster, tmp_path):
+    marks = f"{tmp_path}/"
+
     class Telltale(Exception):
+        """Whichever process unpickles it leaves a file named by its id."""
+
         def __reduce__(self):
-            return eval, (
-                f"__import__('os').makedirs('{tmp_path}/%d' % __import__('os').getpid(), exist_ok=True) or OSError()",
-            )
+            return eval, (f"open({marks!r} + str(__import__('os').getpid()), 'w').close() or OSError()",)
 
     def fail():
         raise Telltale
 
     with closing(Cluster(cluster.address)) as opened:
-        future = opened._client.submit(fail)
-        while not future.done():
-            time.sleep(0.1)
-        assert future.status == "error"
+        assert opened._client.submit(fail).exception(timeout=60)
     assert not (tmp_path / str(os.getpid())).exists()
     pickle.loads(pickle.dumps(Telltale()))
     assert (tmp_path / str(os.getpid())).exists()

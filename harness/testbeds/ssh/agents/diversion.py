@@ -1,7 +1,7 @@
 """Several engines on one router, each handed only one station's packets, so that trials come and go on their own.
 
-A packet going down shows its station's address. One going up may have lost it to NAT, so nftables notes the station
-in the top byte of the packet's mark while it is being forwarded.
+By the time a packet leaves, NAT may have replaced its station's address. So nftables notes the station in the top
+byte of the packet's mark while it is being forwarded. On a router without nftables, addresses must do.
 """
 
 import secrets
@@ -48,10 +48,11 @@ def _nft(script: str) -> bool:
 def mark_stations(seats: Sequence[Seat], server_side: Interface) -> bool:
     """Whether this router can do it."""
     rules = [
-        f"oif {server_side.index} {'ip6' if ':' in address else 'ip'} saddr {address} "
+        f"{side} {server_side.index} {'ip6' if ':' in address else 'ip'} {end} {address} "
         f"meta mark set meta mark & 0xffffff | {seat.number << 24}"
         for seat in seats
         for address in seat.addresses
+        for side, end in (("oif", "saddr"), ("iif", "daddr"))
     ]
     chain = "\n".join(["chain stations {", "type filter hook forward priority 500", *rules, "}"])
     return _nft(f"{_FORGET}table {_TABLE} {{\n{chain}\n}}\n")
@@ -97,13 +98,14 @@ class SharedRouter(Router):
         seat, (near, far) = self._seats[job.number], job.interfaces
         for host in map(ip_address, seat.addresses):
             version, priority = host.version, diversion_priority(job.number, host.version)
-            source, target = (_matches(host.packed, at) for at in ((12, 16) if version == 4 else (8, 24)))
-            self._netlink.add(u32_filter(near.index, priority, version, target, engine.action(near), indev=far.name))
-            self._netlink.add(
-                _mark_filter(far.index, priority, version, seat.number, engine.action(far))
-                if self._marked
-                else u32_filter(far.index, priority, version, source, engine.action(far), indev=near.name)
-            )
+            source, target = (12, 16) if version == 4 else (8, 24)
+            for out, into, offset in ((far, near, source), (near, far, target)):
+                action, matches = engine.action(out), _matches(host.packed, offset)
+                self._netlink.add(
+                    _mark_filter(out.index, priority, version, seat.number, action)
+                    if self._marked
+                    else u32_filter(out.index, priority, version, matches, action, indev=into.name)
+                )
 
     def _verify_diversion(self, job: Job) -> None:
         wanted = {diversion_priority(job.number, ip_address(a).version) for a in self._seats[job.number].addresses}

@@ -82,3 +82,14 @@ def test_a_wrong_link_and_a_silent_station_are_found_out(lab, begin):
     problems = audit(hosts, player_rules(hosts.clients, [make_link(rtt="20ms")])).problems
     assert ["too long" in problem for problem in problems] == [True, True]
     assert audit(*silent).problems == ["no packet from 10.77.1.3 crossed the router; check the routes of both ends"]
+
+
+def test_without_nftables_stations_are_told_apart_by_address(lab, request):
+    (nft := lab.folder / "bin/nft").write_text("#!/bin/sh\nexit 1\n")
+    nft.chmod(0o755)
+    request.addfinalizer(nft.unlink)
+    begin = request.getfixturevalue("begin")
+    trials = begin(1, "200ms"), begin(2, "20ms")
+    for machine in ("client1", "client2"):
+        lab.sh(machine, "ping -c5 -i0.2 10.77.0.2")
+    assert [audit(*trial).problems for trial in trials] == [[], []]
