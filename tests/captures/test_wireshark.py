@@ -57,6 +57,7 @@ def test_both_engines_give_the_same_table(raw):
     assert_same(read_capture(raw), read_capture(raw, engine="pyshark"))
 
 
+@pytest.mark.slow
 def test_both_engines_agree_on_every_public_capture(data):
     paths = [*(data / "captures").iterdir(), *(data / "formats").iterdir()]
     assert len(paths) > 20
