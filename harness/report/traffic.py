@@ -69,24 +69,22 @@ def _probes_section(probes: Probes, prefix: str) -> Section:
     return Section("Probes and play", parts)
 
 
-def _capture_section(capture: Surveyed, top: int, prefix: str) -> Section:
+def _capture_section(title: str, capture: Surveyed, top: int, prefix: str) -> Section:
     traffic = capture.traffic
     parts: list[str | Listing | Picture | Section] = [tables.headline(traffic)]
     parts += _listings(tables.flow_tables(traffic, top), prefix)
     if traffic.busiest():
         parts += ["The figures show the busiest connection.", *_own_pictures(traffic, prefix)]
-    return Section(capture.name, parts + ([_probes_section(capture.probes, prefix)] if capture.probes else []))
+    return Section(title, parts + ([_probes_section(capture.probes, prefix)] if capture.probes else []))
 
 
 def _legend_names(survey: Survey) -> list[str]:
     """Each capture's own name; or, where there are too many for that, the first label that tells some apart."""
-    names = [capture.name for capture in survey.captures]
+    names = [survey.short_names[capture.name] for capture in survey.captures]
     if len(names) > _MOST_COLOURS:
         for label in survey.labels:
             if 1 < len(set(values := [f"{label}: {c.labels[label]}" for c in survey.captures])) <= _MOST_COLOURS:
                 return values
-    short = [Path(name).name for name in names]
-    names = short if len(set(short)) == len(names) else names
     return [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
 
 
@@ -103,7 +101,8 @@ def survey_sections(survey: Survey, top: int) -> list[Section]:
     ):
         sections.append(Section("Between labels", parts))
     for number, capture in enumerate(survey.captures[:MOST_SECTIONS], 1):
-        sections.append(_capture_section(capture, top, "" if survey.is_single else f"capture-{number}-"))
+        prefix = "" if survey.is_single else f"capture-{number}-"
+        sections.append(_capture_section(survey.short_names[capture.name], capture, top, prefix))
     if (rest := len(survey.captures) - MOST_SECTIONS) > 0:
         sections.append(Section("Other captures", [f"The other {rest:,} are in the summary and the exported tables."]))
     return sections
@@ -153,7 +152,7 @@ def write_survey(
     if ending in (".csv", ".parquet"):
         write_table(survey.captures[0].traffic.flows.reset_index() if survey.is_single else survey.summary, out)
         return out
-    what = Path(survey.captures[0].name).name if survey.is_single else counted(len(survey.captures), "capture")
+    what = survey.short_names[survey.captures[0].name] if survey.is_single else counted(len(survey.captures), "capture")
     title, sections = f"Traffic of {what}", survey_sections(survey, top)
     if ending == ".html":
         return write_page(out, title, sections)

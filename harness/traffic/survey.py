@@ -42,6 +42,12 @@ class Survey:
     def labels(self) -> list[str]:
         return list(self.captures[0].labels)
 
+    @cached_property
+    def short_names(self) -> dict[str, str]:
+        """Each capture's name without its folder, unless two would then be the same."""
+        short = {capture.name: Path(capture.name).name for capture in self.captures}
+        return short if len(set(short.values())) == len(short) else {name: name for name in short}
+
     @property
     def warnings(self) -> list[str]:
         return [*self.notes, *(f"{c.name}: {warning}" for c in self.captures for warning in c.traffic.warnings)]

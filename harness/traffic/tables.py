@@ -181,7 +181,8 @@ def summary_table(survey: Survey) -> Titled:
     header = ["file", *survey.label_columns, "way", "server", "packets", "payload bytes", "gap ms", "active gap ms"]
     rows = (
         [
-            *(r[name] for name in ("file", *survey.label_columns, "direction")),
+            survey.short_names[r["file"]],
+            *(r[name] for name in (*survey.label_columns, "direction")),
             endpoint(r["dst"], r["dport"]) if r["direction"] == "up" else endpoint(r["src"], r["sport"]),
             *(number(r["packets"]), _mean_sd(r, "payload", "bytes"), _mean_sd(r, "gap", "ms")),
             *(_mean_sd(r, "active_gap", "ms"), number(r["tick_ms"])),
