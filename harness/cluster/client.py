@@ -46,7 +46,8 @@ def _forbid_unpickling() -> None:
     """Dask unpickles the exceptions and types that a cluster reports. On the threads that hear it, that must fail."""
 
     def refuse(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "pickle.find_class" and _listening_threads:
+        # Dask labels plain bytes with a pickle of their type.
+        if event == "pickle.find_class" and _listening_threads and arguments != ("builtins", "bytes"):
             thread = threading.current_thread()
             if thread.ident in _listening_threads or thread.name.startswith("Dask-Offload"):
                 # Dask takes a TypeError to mean that it must do without the object.

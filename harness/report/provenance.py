@@ -237,6 +237,7 @@ def run_methods(run: Run) -> str:
             f"The run {'was resumed' if index else 'started'} {_environment(environment)}."
             for index, environment in enumerate(facts["environments"][:5])
         ),
+        *(["That machine only directed the trials, which ran on others."] if facts.get("machines") else []),
     ]
     return " ".join(sentences)
 
@@ -244,4 +245,7 @@ def run_methods(run: Run) -> str:
 def study_section(run: Run, prefix: str) -> Section:
     links = pd.DataFrame([{"condition": c["label"], "link": c["link"]} for c in run.facts["conditions"]])
     title = f"The study file: {prefix[:-1]}" if prefix else "The study file"
-    return Section(title, [Listing(f"{prefix}links", links, "Each condition's link."), Verbatim(run.facts["source"])])
+    listings = [Listing(f"{prefix}links", links, "Each condition's link.")]
+    if machines := run.facts.get("machines"):
+        listings.append(Listing(f"{prefix}machines", pd.DataFrame(machines).fillna(""), "Where the trials ran."))
+    return Section(title, [*listings, Verbatim(run.facts["source"])])

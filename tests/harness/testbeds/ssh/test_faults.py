@@ -75,7 +75,7 @@ def test_rules_and_programs_do_not_outlive_the_controller(lab, study, tmp_path, 
     command += ["--testbed", lab.inventory(tmp_path, head=LEASE)]
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as controller:
         try:
-            lab.until((tmp_path / "playing").exists, 180)
+            lab.until(lambda: (tmp_path / "playing").exists() or controller.poll() is not None, 180)
             assert is_impaired(lab)
             controller.send_signal(ending)
             lab.until(lambda: not lab.processes("601") and lab.state() == before, 60)

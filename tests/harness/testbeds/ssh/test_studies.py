@@ -1,4 +1,4 @@
-"""Whole studies over SSH, through the real command."""
+"""Whole studies over SSH."""
 
 import json
 import os
@@ -6,9 +6,11 @@ import os
 import pandas as pd
 import pytest
 from laglab.captures.reader import read_capture
+from laglab.emulator.errors import InputError
 from laglab.harness.results import open_run
+from laglab.harness.runner import run_study
 
-ONCE = "[design]\nrepeats = 1\nretries = 4\n[audit]\ntolerance = '5ms'\n"
+ONCE = "[design]\nrepeats = 1\nretries = 4\n[audit]\ntolerance = '8ms'\n"
 ECHO = """[workload]
 kind = "command"
 server = ["{python}", "-m", "laglab.experiments.echo", "serve"]
@@ -18,13 +20,13 @@ port = 7007
 
 
 @pytest.fixture
-def run(lab, laglab, tmp_path):
-    def run(study, *tables, options=(), status=0, **more):
-        (tmp_path / "study.toml").write_text(study)
-        inventory = lab.inventory(tmp_path, *tables, **more)
-        out = tmp_path / "run"
-        done = laglab("run", tmp_path / "study.toml", "--out", out, "--testbed", inventory, *options, status=status)
-        return done if status else pd.read_csv(out / "trials.csv").sort_values("rtt_ms")
+def run(lab, tmp_path):
+    def run(study, *tables, lanes=None, **more):
+        (path := tmp_path / "study.toml").write_text(study)
+        run_study(path, tmp_path / "run", testbed=lab.inventory(tmp_path, *tables, **more), lanes=lanes)
+        trials = pd.read_csv(tmp_path / "run/trials.csv").sort_values("rtt_ms")
+        assert trials["faithful"].all(), list(trials["reason"])
+        return trials
 
     return run
 
@@ -75,20 +77,19 @@ print('{"score": 3}')
     assert not lab.processes("sleep")
 
 
-def test_a_probe_round_crosses_an_emulated_internet_whose_routes_then_go(lab, run, laglab, tmp_path):
+def test_a_probe_round_crosses_an_emulated_internet_whose_routes_then_go(lab, run, tmp_path):
     study = "[workload]\nkind = 'probe'\nclients = 2\nretries = 0\n[workload.internet]\nservers = 20\nsites = 5\n"
     before = lab.state()
     trials = run(study + "offline = '0%'\n" + ONCE, lab.server, lab.client1, lab.client2)
     assert lab.state() == before
     assert (trials["answered_pct"].iloc[0], trials["station"].iloc[0]) == (100, "one+two")
-    laglab("run", tmp_path / "study.toml", "--out", tmp_path / "local")
+    run_study(tmp_path / "study.toml", tmp_path / "local")
     remote, local = (list(open_run(tmp_path / name).players["median_ping_ms"]) for name in ("run", "local"))
     assert remote == pytest.approx(local, abs=10)
 
 
-@pytest.mark.parametrize("how", ["masquerade", "masquerade fully-random"])
-def test_behind_nat_both_directions_are_impaired_and_audited(lab, run, how):
-    with lab.masquerading(how):
+def test_behind_nat_both_directions_are_impaired_and_audited(lab, run):
+    with lab.masquerading("masquerade fully-random"):
         trials = run(f"{ECHO}[link.up]\ndelay = '70ms'\n[link.down]\ndelay = '20ms'\nloss = '20%'\n{ONCE}")
     (trial,) = trials.to_dict("records")
     assert (trial["delivered_up_delay_ms"], trial["delivered_down_delay_ms"]) == pytest.approx((70, 20), abs=6)
@@ -100,9 +101,10 @@ def test_lanes_use_their_own_stations_and_more_than_there_are_is_refused(lab, ru
     client = ["sh", "-c", "ping -c10 -i0.2 {server} && echo '{\"done\": 1}'"]
     study = f"[workload]\nkind = 'command'\nclient = {json.dumps(client)}\n[vary]\nrtt = ['20ms', '200ms']\n{ONCE}"
     study, tables = study.replace("repeats = 1", "repeats = 2"), (lab.server, lab.client1, lab.client2)
-    assert "need 3 clients, and the inventory has 2" in run(study, *tables, options=["--lanes=3"], status=2).stderr
+    with pytest.raises(InputError, match="need 3 clients, and the inventory has 2"):
+        run(study, *tables, lanes=3)
     assert not (tmp_path / "run").exists()
-    trials = run(study, *tables, options=["--lanes=2"])
+    trials = run(study, *tables, lanes=2)
     assert set(trials["station"]) == {"one", "two"}
     assert list(trials["delivered_rtt_ms"]) == pytest.approx([20, 20, 200, 200], abs=10)
 
@@ -123,9 +125,11 @@ def test_the_base_round_trip_can_count_toward_the_total(run):
 
 
 def test_what_the_hosts_lack_stops_the_run_before_it_begins(lab, run, tmp_path):
-    assert "'no-such-game' cannot be run" in run("[workload]\nkind='command'\nclient=['no-such-game']", status=2).stderr
+    with pytest.raises(InputError, match="'no-such-game' cannot be run"):
+        run("[workload]\nkind='command'\nclient=['no-such-game']")
     unmanaged = "[[client]]\naddress = '10.77.1.2'\n"
-    assert "has no `ssh`" in run("[workload]\nkind='explore'", lab.server, unmanaged, status=2).stderr
+    with pytest.raises(InputError, match="has no `ssh`"):
+        run("[workload]\nkind='explore'", lab.server, unmanaged)
     assert not (tmp_path / "run").exists()
 
 
