@@ -15,7 +15,7 @@ _ON_ONE_INTERFACE_NS = 5 * 10**6
 _OVERLAP = 1 << 16
 
 
-def counted(count: int, noun: str = "packet") -> str:
+def counted(count: int | np.integer, noun: str = "packet") -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 

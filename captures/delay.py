@@ -84,13 +84,13 @@ def compare_captures(
     for name, total, table in zip(names, totals, (first, second), strict=True):
         if total > len(table):
             warnings.append(f"{name}: {counted(total - len(table))} left out, as in no flow that both captures have")
-        if (table["ip_bytes"] > ETHERNET_MTU).any():
+        if (table["ip_bytes"].to_numpy() > ETHERNET_MTU).any():
             warnings.append(
                 f"{name} has packets above {ETHERNET_MTU:,} IP bytes; offloaded ones match nothing and look lost"
             )
-    if unsure := int(packets["ambiguous"].sum()):
+    if unsure := int(packets["ambiguous"].to_numpy().sum()):
         warnings.append(f"{counted(unsure)} could not be told from identical ones; their delays are best guesses")
-    if clocks.basis == "stated" and (directions["delay_median_ms"] < 0).any():
+    if clocks.basis == "stated" and (directions["delay_median_ms"].to_numpy() < 0).any():
         warnings.append("packets arrive before they leave, so the stated clock offset is wrong")
     return Delays(clocks, directions, packets, warnings)
 
@@ -153,7 +153,7 @@ def _leg(
     late = packets["sent_ns"] < packets.groupby(_HOSTS, observed=True)["sent_ns"].cummax()
 
     def totals(table: pd.DataFrame, **columns: Any) -> pd.DataFrame:
-        return table[_HOSTS].assign(**columns).groupby(_HOSTS, observed=True).sum()
+        return pd.DataFrame(table[_HOSTS].assign(**columns).groupby(_HOSTS, observed=True).sum())
 
     summary = totals(packets, matched=1, reordered=late, ambiguous=packets["ambiguous"])
     summary = summary.join(totals(sent, lost=lost)).join(

@@ -44,7 +44,9 @@ def describe_flows(flows: Flows, wanted: np.ndarray, sizes: pd.DataFrame, idle_n
     parts = in_order(lambda chunk: _describe(*chunk, idle_ns), chunks, 1 if one_at_a_time else THREADS)
     tables, multiples = zip(*parts, strict=True)
     whole = pd.concat(tables).assign(**_round_trips(flows, wanted))
-    return Details(whole, _bands(sizes.loc[sizes["flow"].isin(wanted)]), pd.concat(multiples, ignore_index=True))
+    return Details(
+        whole, _bands(sizes.loc[np.isin(sizes["flow"].to_numpy(), wanted)]), pd.concat(multiples, ignore_index=True)
+    )
 
 
 def _describe(numbers: np.ndarray, groups: Groups, packets: Columns, idle_ns: int) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -116,7 +116,7 @@ def fit_model(traffic: "Traffic", players: int | None = None) -> TrafficModel:
         # The means of equally likely slices keep the rate exact, which interpolating between quantiles would not.
         edges = np.linspace(0, len(gaps_ms), _GAP_BINS + 1)
         totals = np.interp(edges, np.arange(len(gaps_ms) + 1), np.append(0, gaps_ms.cumsum()))
-        tick_ms = float(traffic.details.table["tick_ms"].get(flow, np.nan))
+        tick_ms = float(traffic.first_flows(2)["tick_ms"].to_numpy()[flow])
         fitted[direction] = FlowModel(
             fitted_packets=int(counts.sum()),
             tick_ms=None if np.isnan(tick_ms) else round(tick_ms, 3),

@@ -34,7 +34,7 @@ class Probes:
     relative_gaps: np.ndarray  # the gaps of the tested hours, each divided by its hour's mean
 
     def verdict(self) -> str:
-        tested, rejected = len(self.hours), int((~self.hours["exponential"]).sum())
+        tested, rejected = len(self.hours), int((~self.hours["exponential"].to_numpy()).sum())
         if not tested:
             return f"No hour has more than {FEWEST_GAPS} probes, so their gaps were not tested."
         return (
@@ -43,14 +43,14 @@ class Probes:
         )
 
     def daily_cycle(self) -> str:
-        totals = self.week.groupby("hour")[["probes", "observed_s"]].sum()
-        if totals.empty:
+        if self.week.empty:
             return "The capture spans no time, so probes have no rate."
-        rates = totals["probes"] / totals["observed_s"] * 3600
-        text = f"Probes came at {totals['probes'].sum() / totals['observed_s'].sum() * 3600:,.0f} an hour"
-        if len(totals) < 24:
+        probes, observed_s = (np.bincount(self.week["hour"], self.week[name], 24) for name in ("probes", "observed_s"))
+        text = f"Probes came at {probes.sum() / observed_s.sum() * 3600:,.0f} an hour"
+        if not observed_s.all():
             return text + "."
-        most, least = (f"{rates[hour]:,.0f} from {hour:02}:00" for hour in (rates.idxmax(), rates.idxmin()))
+        rates = probes / observed_s * 3600
+        most, least = (f"{rates[hour]:,.0f} from {hour:02}:00" for hour in (rates.argmax(), rates.argmin()))
         return f"{text}: at most {most}, and at least {least} ({self.timezone})."
 
 

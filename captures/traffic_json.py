@@ -22,7 +22,7 @@ def traffic_json(traffic: Traffic, fitted: int, extra: Mapping[str, Any] | None 
     head |= {"warnings": traffic.warnings, "idle_after_s": traffic.idle_s, **(extra or {})}
     yield json.dumps(head, indent=2, allow_nan=False).removesuffix("\n}").encode() + b',\n  "flows": ['
     table = traffic.split.table
-    columns = {name: _arrow(table[name]) for name in table}
+    columns = {str(name): _arrow(column) for name, column in table.items()}
 
     def piece(start: int) -> memoryview:
         flows = np.arange(start, min(start + _FLOWS_AT_A_TIME, len(table)))

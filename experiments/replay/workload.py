@@ -62,7 +62,7 @@ class Replay(Workload):
         path = study_folder / self.source
         if not path.is_file():
             raise CaptureError(f"there is no file {path} to replay")
-        source = _load(self, path.absolute(), path.stat().st_mtime_ns)
+        source = _load(path.absolute(), path.stat().st_mtime_ns, self.duration, self.players, self.client, self.port)
         return (
             source if isinstance(source, Schedule) else draw_schedule(source, self.duration or MODEL_DURATION_S, seed)
         )
@@ -83,20 +83,22 @@ class Replay(Workload):
 
 
 @lru_cache(maxsize=16)
-def _load(settings: Replay, path: Path, _changed_ns: int) -> "TrafficModel | Schedule":
+def _load(
+    path: Path, _changed_ns: int, duration_s: float | None, players: int | None, client: str | None, port: int | None
+) -> "TrafficModel | Schedule":
     from ...captures.characterise import Selection, characterise_capture
     from ...captures.model import extrapolate, is_model_file, load_model
     from ...captures.schedule import recorded_schedule
 
     if not is_model_file(path):
-        if settings.players:
+        if players:
             raise CaptureError(f"`players` needs a model, and {path} is a capture; fit one with `laglab capture model`")
-        traffic = characterise_capture(path, Selection(settings.client, port=settings.port, drop_duplicates=True))
-        return recorded_schedule(traffic, settings.duration)
-    if settings.client or settings.port:
+        traffic = characterise_capture(path, Selection(client, port=port, drop_duplicates=True))
+        return recorded_schedule(traffic, duration_s)
+    if client or port:
         raise CaptureError(f"`client` and `port` choose a connection in a capture, and {path} is a model")
     model = load_model(path)
-    return extrapolate(model, settings.players) if settings.players else model
+    return extrapolate(model, players) if players else model
 
 
 def plain_schedule(schedule: "Schedule") -> dict[str, Any]:

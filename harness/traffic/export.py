@@ -46,8 +46,8 @@ def survey_json(survey: Survey, fitted: int) -> Iterator[bytes | memoryview]:
         return
     head: dict[str, Any] = {"warnings": survey.warnings, "summary": records(survey.summary)}
     if compared := survey.comparison:
-        head["comparison"] = {"means": records(compared.means), "differences": records(compared.differences)}
-        head["comparison"]["notes"] = compared.notes
+        means, differences = records(compared.means), records(compared.differences)
+        head["comparison"] = {"means": means, "differences": differences, "notes": compared.notes}
     yield json.dumps(head, indent=2).removesuffix("\n}").encode() + b',\n  "captures": [\n'
     for index, capture in enumerate(survey.captures):
         yield b",\n" if index else b""
