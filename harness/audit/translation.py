@@ -59,7 +59,7 @@ def _unclear(outer: pd.DataFrame, inner: pd.DataFrame) -> list[np.ndarray]:
     for leaving, entering in ((sides[0].loc[sides[0]["up"]], sides[1]), (sides[1].loc[~sides[1]["up"]], sides[0])):
         peers |= set(leaving.loc[~leaving["digest"].isin(entering["digest"]), "remote"])
     peers &= set(sides[0]["remote"])
-    return [(t["remote"].isin(peers) & ~t["protocol"].isin([TCP, UDP])).to_numpy() for t in (outer, inner)]
+    return [(t["remote"].isin(list(peers)) & ~t["protocol"].isin([TCP, UDP])).to_numpy() for t in (outer, inner)]
 
 
 def _steady(table: pd.DataFrame, addresses: pd.Index) -> pd.DataFrame:
@@ -77,12 +77,14 @@ def undo_translation(
     columns = [table[name].cat.categories for table in (client_side, server_side) for name in ("src", "dst")]
     addresses = pd.Index(sorted({address for column in columns for address in column}), dtype="str")
     near, far = _steady(client_side, addresses), _steady(server_side, addresses)
-    hidden = far.loc[far["src"].notna() & ~in_network(far["src"], *clients) & ~in_network(far["dst"], *clients)]
-    own = near.loc[in_network(near["src"], *clients) | in_network(near["dst"], *clients)]
+    hidden = far.loc[
+        far["src"].notna() & ~in_network(far.loc[:, "src"], *clients) & ~in_network(far.loc[:, "dst"], *clients)
+    ]
+    own = near.loc[in_network(near.loc[:, "src"], *clients) | in_network(near.loc[:, "dst"], *clients)]
     if hidden.empty or own.empty:
         return near, far
-    inner = _oriented(own, in_network(own["src"], *clients))
-    outer = _oriented(hidden, np.isin(hidden["dst"].cat.codes, inner["remote"].unique()))
+    inner = _oriented(own, in_network(own.loc[:, "src"], *clients))
+    outer = _oriented(hidden, np.isin(hidden["dst"].cat.codes, inner["remote"].to_numpy()))
     unclear_outer, unclear_inner = _unclear(outer, inner)
     near, far = near.drop(inner.index[unclear_inner]), far.drop(outer.index[unclear_outer])
     outer, inner = outer.loc[~unclear_outer], inner.loc[~unclear_inner]

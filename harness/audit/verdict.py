@@ -130,7 +130,9 @@ def audit_trial(
         (clients, servers, (client_side, server_side)),
         (servers, clients, (server_side, client_side)),
     ):
-        entering, leaving = (t.loc[in_network(t["src"], *sources) & in_network(t["dst"], *targets)] for t in sides)
+        entering, leaving = (
+            t.loc[in_network(t.loc[:, "src"], *sources) & in_network(t.loc[:, "dst"], *targets)] for t in sides
+        )
         traffic.update(traffic_by_queue(entering, leaving, queues, epoch_ns, tolerance_ns, evidence.span_ns))
 
     unrecorded = evidence.recorder_drops

@@ -96,7 +96,7 @@ def run(
         note(f"interrupted; finished trials are kept, and `--out {out} --resume` goes on from here")
         raise typer.Exit(130) from None
     report = write_report(out)
-    faithful, failed = int(trials["faithful"].to_numpy().sum()), int((trials["status"] == "failed").sum())
+    faithful, failed = int(trials["faithful"].to_numpy().sum()), int((trials["status"] == "failed").to_numpy().sum())
     counts = {
         "trials": len(trials),
         "faithful": faithful,

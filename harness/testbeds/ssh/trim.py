@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ....captures.addresses import in_network
@@ -40,19 +41,19 @@ def _answer_ms(asked: pd.DataFrame, answers: pd.DataFrame) -> float | None:
     asked = asked.assign(next=(asked["tcp_seq"].astype("int64") + 1) % 2**32)
     answers = answers.drop_duplicates([*_FLOW, "tcp_ack"]).astype({"tcp_ack": "int64"})
     pairs = asked.merge(answers, left_on=[*_FLOW, "next"], right_on=[*_BACK, "tcp_ack"])
-    return float((pairs["time_ns_y"] - pairs["time_ns_x"]).median()) / NS_PER_MS if len(pairs) else None
+    return float(np.median(pairs["time_ns_y"] - pairs["time_ns_x"])) / NS_PER_MS if len(pairs) else None
 
 
 def handshake_legs(client_side: pd.DataFrame, server_side: pd.DataFrame, client: Sequence[str]) -> Legs:
     """From the TCP handshakes with the host that the client sent most packets to, which is taken for its game."""
-    peers = client_side.loc[in_network(client_side["src"], *client), "dst"]
+    peers = client_side.loc[in_network(client_side.loc[:, "src"], *client), "dst"]
     if peers.empty:
         return Legs(None, None)
     server = str(peers.value_counts().idxmax())
 
     def segments(table: pd.DataFrame, sources: Sequence[str], targets: Sequence[str], flags: int) -> pd.DataFrame:
         chosen = (table["protocol"] == TCP) & (table["tcp_flags"] & (SYN | ACK) == flags)
-        return table.loc[chosen & in_network(table["src"], *sources) & in_network(table["dst"], *targets)]
+        return table.loc[chosen & in_network(table.loc[:, "src"], *sources) & in_network(table.loc[:, "dst"], *targets)]
 
     up, down = (client, [server]), ([server], client)
     return Legs(
@@ -66,7 +67,7 @@ def keep_own_packets(folder: Path, server_capture: Path, clients: Sequence[Seque
     addresses = [address for client in clients for address in client]
     client_side, server_side = read_capture(folder / CLIENT_CAPTURE), read_capture(server_capture)
     near, far = undo_translation(client_side, server_side, addresses)
-    own = in_network(far["src"], *addresses) | in_network(far["dst"], *addresses)
+    own = in_network(far.loc[:, "src"], *addresses) | in_network(far.loc[:, "dst"], *addresses)
     if not (kept := server_side.index.isin(far.index[own])).all():
         with (draft := server_capture.with_suffix(".own")).open("wb") as file:
             file.write(read_piece(server_capture, 0, HEADER_BYTES))
