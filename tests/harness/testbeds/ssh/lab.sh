@@ -56,5 +56,6 @@ for machine in router server client1 client2; do
         -o "SetEnv=PATH=$here/bin:/usr/bin:/bin TMPDIR=$here/$machine"
 done
 until ip netns exec client2 ping -qc1 -W1 10.77.0.2 >/dev/null; do :; done
+while ip -all netns exec ip -br link | grep -q DOWN; do sleep 0.1; done  # carriers may take a second
 echo ready
 read -r _ || true  # until the tests hang up
