@@ -91,6 +91,10 @@ def _syntax_finding(path: Path, text: str, error: Exception) -> Finding:
     message = str(error).removesuffix(place[0]) if place else "it is nested too deeply"
     if re.search("[“”‘’]", rows[line - 1]):
         message += '; use straight quotes (")'
+    elif re.search("[\u00a0\u200b\u202f]", rows[line - 1]):
+        message += "; this line has a no-break or invisible space, so type it again"
+    elif rows[line - 1].startswith("```"):
+        message += "; remove the code fence (```)"
     elif bare := re.search(r"=\s*\[?\s*([\d.]+\s*[a-zA-Zµ%][\w/]*|[a-z][\w.]*|[\d.]{7,}(/\d+)?)", rows[line - 1]):
         message += f'; text and quantities need quotes, as in "{bare[1]}"'
     return Finding(str(path), line, "", "syntax", message)

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +19,8 @@ Quantity = Literal["rtt", "up", "down", "loss", "shape"]
 
 _REPLY = re.compile(r"^\s*(?:\[([\d.]+)\] )?(?:\d+ bytes from .*?seq=(\d+)|Reply from ).*time([=<])([\d.,]+) ?ms", re.I)
 _CELL = re.compile(r"([-+−]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([a-zµμ]*)", re.I)
-_HEADER_UNIT = re.compile(r"(?:[_\s(\[/])(ns|us|µs|μs|ms|s|sec|seconds)[)\]]?$", re.I)
+_SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|avg|median|min|max)s?:?", re.I)
+_UNIT = re.compile(r"(?:^|[_\s(\[/])(ns|us|µs|μs|ms|s|sec|seconds)[)\]]?$", re.I)
 _NO_REPLY = {"", "-", "*", "na", "n/a", "#n/a", "nan", "null", "none", "lost", "timeout"}
 
 
@@ -91,48 +92,61 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _locate(lines: Sequence[tuple[int, str]], quantity: Quantity) -> tuple[int, str, list[str], int]:
     """Where the samples start, the delimiter, the header's names, and the column to read."""
-    wanted = re.compile("los[st]" if quantity == "loss" else "rtt|delay|latency|ping", re.I)
-    for start, (_, line) in enumerate(lines[:20]):
+    for first, (_, line) in enumerate(lines[:20]):  # noqa: B007
         spaced = sum(bool(_CELL.fullmatch(word)) for word in line.split()) > 1
         delimiter = next((mark for mark in "\t;|," if mark in line), " " if spaced else ",")
+        if any(_CELL.fullmatch(cell) for cell in _cells(line, delimiter)):
+            break
+    else:
+        raise InputError("it holds no ping output, irtt JSON or column of numbers")
+    wanted = re.compile("los[st]" if quantity == "loss" else "rtt|delay|latency|ping", re.I)
+    named = [index for index in range(first) if wanted.search(lines[index][1])]
+    above = [index for index in range(first) if lines[index][1].strip().lower() not in _NO_REPLY]
+    header = (named or above or [-1])[-1]
+    names = _cells(lines[header][1], delimiter) if header >= 0 else []
+    if len(names) == 1 and delimiter == ",":
+        return header + 1, ";", names, 0  # under a header of one name, a comma is a decimal mark
+    columns = [index for index, name in enumerate(names) if wanted.search(name)]
+    filled = [index for index, cell in enumerate(_cells(line, delimiter)) if cell]
+    if len(columns) == 1 or (len(filled) == 1 and sum(map(bool, names)) <= 1):
+        return header + 1, delimiter, names, (columns or filled)[0]
+    if columns:
+        raise InputError(f"the columns {' and '.join(names[c] for c in columns)} could each be meant; keep one")
+    raise InputError(
+        f"line {lines[first][0]} ({line[:40]!r}) has several columns or a decimal comma; "
+        f"put a header above it that names the column {'loss' if quantity == 'loss' else 'rtt or delay'}"
+    )
+
+
+def _samples(lines: Sequence[tuple[int, str]], delimiter: str, width: int, column: int) -> Iterator[tuple[int, str]]:
+    """One column's cells, each with its line."""
+    for number, line in lines:
         cells = _cells(line, delimiter)
-        if not any(_CELL.fullmatch(cell) for cell in cells):
-            continue
-        names = _cells(lines[start - 1][1], delimiter) if start else []
-        if len(names) == 1 and delimiter == ",":
-            return start, ";", names, 0  # under a header of one name, a comma is a decimal mark
-        columns = [index for index, name in enumerate(names) if wanted.search(name)]
-        filled = [index for index, cell in enumerate(cells) if cell]
-        if len(columns) == 1 or (len(filled) == 1 and sum(map(bool, names)) <= 1):
-            return start, delimiter, names, (columns or filled)[0]
-        if columns:
-            raise InputError(f"the columns {' and '.join(names[c] for c in columns)} could each be meant; keep one")
-        raise InputError(
-            f"line {lines[start][0]} ({line[:40]!r}) has several columns or a decimal comma; "
-            f"put a header above it that names the column {'loss' if quantity == 'loss' else 'rtt or delay'}"
-        )
-    raise InputError("it holds no ping output, irtt JSON or column of numbers")
+        if len(cells) <= column or any(cells[max(width, column + 1) :]):
+            raise InputError(f"line {number} ({line[:40]!r}) has other columns than the first, or a decimal comma")
+        if _SUMMARY.fullmatch(cells[0]):
+            raise InputError(f"line {number} ({line[:40]!r}) sums up the samples and is not one; remove it")
+        yield number, cells[column]
 
 
 def _column(text: str, quantity: Quantity) -> Trace:
     lines = [
-        (number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"') and line[0] != "#"
+        (n, line)
+        for n, line in enumerate(text.split("\n"), 1)
+        if line.strip(" \t,;") and not re.match(r"```|#(?![A-Z/0]+[!?]?$)", line)
     ]
     if len(lines) > MAX_SAMPLES + 20:
         raise _too_many()
     start, delimiter, names, column = _locate(lines, quantity)
-    while start > 1 and lines[start - 1][1].strip().lower() in _NO_REPLY:
-        start -= 1
-    in_header = _HEADER_UNIT.search(names[column]) if column < len(names) else None
+    in_header = _UNIT.search(names[column]) if column < len(names) else None
     units = {time_unit_ns(in_header[1])} if in_header else set()
     values: list[float | None] = []
     commas = []
-    for number, line in lines[start:]:
-        cells = _cells(line, delimiter)
-        if any(cells[max(len(names), column + 1) :]):
-            raise InputError(f"line {number} ({line[:40]!r}) has more columns than the lines above, or a decimal comma")
-        cell = cells[column] if column < len(cells) else ""
+    for number, cell in _samples(lines[start:], delimiter, len(names), column):
         found = _CELL.fullmatch(cell)
+        if not found and not values and (alone := _UNIT.fullmatch(cell)):  # a row of units under the header
+            units.add(time_unit_ns(alone[1]))
+            continue
         if not found and cell.lower() not in _NO_REPLY:
             raise InputError(f"line {number}: {cell[:40]!r} is not a number")
         if found and found[2]:
@@ -142,9 +156,8 @@ def _column(text: str, quantity: Quantity) -> Trace:
         value = float(found[1].replace(",", ".").replace("−", "-")) if found else -1
         values.append(value if value >= 0 else None)
     if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
-        raise InputError(
-            f"line {commas[0][0]}: the comma in {commas[0][1]} may mark decimals or thousands; use neither or a point"
-        )
+        number, cell = commas[0]
+        raise InputError(f"line {number}: the comma in {cell} may mark decimals or thousands; use neither or a point")
     if len(units) > 1:
         raise InputError("it mixes units; use one")
     known = [value for value in values if value is not None]

@@ -42,7 +42,7 @@ def testbed(request):
             patch.setenv("LAGLAB_WIRE", str(request.getfixturevalue("sanitized")("main.c", "impair.c", "plan.c")))
         try:
             opened = LocalTestbed(TestbedSettings(engine="netem" if request.param == "netem" else "wire"))
-        except RunError as error:
+        except RunError:
             if request.param == "netem" and not IN_GUEST:
                 pytest.skip("this kernel has no netem, so test_netem_guest.py runs this test on another")
             raise

@@ -117,11 +117,11 @@ def test_loss_comes_at_the_stated_rate_in_runs_of_the_stated_length(hosts, send,
 
 
 def test_loss_and_duplication_do_not_cancel_each_other(hosts, send):
-    impair(hosts, up={"delay": "5ms", "loss": "20%", "duplicate": "25%"})
+    impair(hosts, up={"delay": "5ms", "loss": "15%", "duplicate": "20%"})
     stream = send(hosts.clients[0], hosts.server, 5000, 0.05, wait_s=0.3)
     delivered = len(set(stream.numbers))
-    assert 0.172 < len(stream.lost) / 5000 < 0.228
-    assert 0.215 < (len(stream.numbers) - delivered) / delivered < 0.285
+    assert 0.126 < len(stream.lost) / 5000 < 0.174
+    assert 0.17 < (len(stream.numbers) - delivered) / delivered < 0.23
 
 
 def test_a_full_packet_takes_94_ms_behind_128_kbit(hosts, send, slack_ms):

@@ -56,7 +56,9 @@ def test_a_column_reads_the_same_however_it_was_saved(read, content):
     assert read(content).values == [10.5, 20, None]
 
 
-@pytest.mark.parametrize("content", ["rtt_ms\n1\n", "Delay (ms)\n1\n", "1 ms\n"])
+@pytest.mark.parametrize(
+    "content", ["rtt_ms\n1\n", "Delay (ms)\n1\n", "1 ms\n", "n,rtt\n,ms\n1,1\n", "rtt_ms\nNaN\n1\n"]
+)
 def test_a_column_may_name_its_unit(read, content):
     assert read(content).unit_ns == MS
 
@@ -70,6 +72,10 @@ def test_a_column_may_name_its_unit(read, content):
         ("rtt\n1,234\n2,345\n", "decimals or thousands"),
         ("rtt,delay\n1,2\n", "could each be meant"),
         ("1\nabc\n", "line 2: 'abc' is not a number"),
+        ("rtt\ninf\n2\n", "line 2: 'inf'"),
+        ("rtt\n#DIV/0!\n2\n", "line 2: '#DIV/0!'"),
+        ("time,rtt\n1,2\nTotal,2\n", "sums up"),
+        ("time,rtt\n1,2\n3\n", "line 3"),
         ("1ms\n2s\n", "mixes units"),
         ("".join(f"{n // 2}\n" for n in range(100)), "only ever rise"),
         ('{"a": 1}', "not irtt's"),
