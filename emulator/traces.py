@@ -126,7 +126,9 @@ def _samples(lines: Sequence[tuple[int, str]], delimiter: str, width: int, colum
             raise InputError(f"line {number} ({line[:40]!r}) has other columns than the first, or a decimal comma")
         if _SUMMARY.fullmatch(cells[0]):
             raise InputError(f"line {number} ({line[:40]!r}) sums up the samples and is not one; remove it")
-        yield number, cells[column]
+        is_row_of_units = number == lines[0][0] and width > 1 and not any(map(str.isdigit, line))
+        if not is_row_of_units or cells[column].lower() not in _NO_REPLY:
+            yield number, cells[column]
 
 
 def _column(text: str, quantity: Quantity) -> Trace:

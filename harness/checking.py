@@ -12,7 +12,7 @@ _STUDY_KEYS = {"workload", "vary", "design", "link", "testbed", "name"}
 
 
 def check_file(path: Path | str, engine: str | None = None) -> list[Finding]:
-    """The findings on a study file, a shipped study or a link file. `engine` overrides the file's own."""
+    """The findings on a study file, a shipped study, a link file or an inventory. `engine` overrides the file's own."""
     try:
         file = TomlFile.read(locate_study(path))
     except InvalidFile as error:
@@ -21,6 +21,10 @@ def check_file(path: Path | str, engine: str | None = None) -> list[Finding]:
         return [Finding(str(path), 1, "", "unreadable", str(error))]
     if {"rule", "rules"} & file.data.keys() and "workload" not in file.data:
         return list(examine_link_file(file, engine).findings)
+    if "router" in file.data and "workload" not in file.data:
+        from ..experiments.inventory import examine_inventory
+
+        return examine_inventory(file)
     if _STUDY_KEYS & file.data.keys():
         from ..experiments.study import examine_study
 

@@ -11,6 +11,7 @@ from ..emulator.linkfile import LinkFileSchema
 from ..emulator.settings import LinkSettings
 from ..experiments.background import Background
 from ..experiments.factors import PLAYER
+from ..experiments.inventory import Inventory
 from ..experiments.registry import WORKLOADS, workload_class
 from ..experiments.tables import StudyHead
 
@@ -54,7 +55,7 @@ def _study_model() -> type[BaseModel]:
     )
 
 
-SCHEMAS = {"study": _study_model, "link": lambda: LinkFileSchema}
+SCHEMAS = {"study": _study_model, "link": lambda: LinkFileSchema, "inventory": lambda: Inventory}
 
 
 def json_schema(kind: str) -> dict[str, Any]:

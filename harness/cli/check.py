@@ -52,7 +52,7 @@ def check(
 
 @app.command()
 def schema(
-    kind: Annotated[Literal["study", "link"], typer.Argument(help="The kind of file.")], _: JsonFlag = True
+    kind: Annotated[Literal["study", "link", "inventory"], typer.Argument(help="The kind of file.")], _: JsonFlag = True
 ) -> None:
     """Print a JSON Schema, for an editor to check and complete a file."""
     from ..schemas import json_schema

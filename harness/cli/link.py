@@ -9,6 +9,7 @@ import typer
 
 from ...emulator.errors import InputError
 from .output import JsonFlag, note, say, say_json, say_table, warn
+from .run import TestbedOption
 
 if TYPE_CHECKING:
     from ...emulator.linkfile import LinkFile
@@ -132,17 +133,18 @@ def calibrate(
     rtt: Annotated[list[str] | None, typer.Option(help="A round trip to try; by default 0 to 1500ms.")] = None,
     tolerance: Annotated[str, typer.Option(help="For the median error of the round trip.")] = "1ms",
     engine: Engine = None,
+    where: TestbedOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a testbed's own round trip, and its error across a sweep. Exits 1 outside the tolerance."""
     from ...emulator.linkfile import make_link
-    from ...experiments.testbed import TestbedSettings
+    from ...experiments.testbed import TestbedSettings, settings_for
     from ..calibration import calibrate
     from ..testbeds.seam import open_testbed
 
     levels = [round(make_link(rtt=text).rtt_ms * 1e6) for text in rtt or ["0ms", "10ms", "100ms", "400ms", "1500ms"]]
     tolerance_ns = _duration_ns("--tolerance", tolerance)
-    with closing(open_testbed(TestbedSettings(engine=engine or "auto"))) as testbed:
+    with closing(open_testbed(settings_for(where, TestbedSettings(engine=engine or "auto")))) as testbed:
         result = calibrate(testbed, levels, tolerance_ns)
     if as_json:
         say_json({**asdict(result), "ok": result.ok})

@@ -205,6 +205,16 @@ def test_rules_choose_by_host_protocol_and_port_and_the_first_wins(hosts, send, 
     assert near(send(client, server, 9, 3, wait_s=0.2, ipv6=ipv6, size=3000).delays_ms, 100, slack_ms)
 
 
+@pytest.mark.parametrize("ipv6", [False, True])
+def test_a_rule_takes_its_own_hosts_and_port_and_not_their_neighbours(testbed, tmp_path, send, slack_ms, ipv6):
+    with testbed.hosts(tmp_path, clients=3) as hosts:  # their addresses end in 2, 3 and 4
+        first, _, third = (ip_network(client.address6 if ipv6 else client.address) for client in hosts.clients)
+        hosts.apply([Rule(first, make_link(delay="90ms"), port=5000), Rule(third.supernet(2), make_link(delay="40ms"))])
+        for number, port, delay_ms in [(0, 5000, 90), (0, 5001, 0), (1, 5000, 0), (2, 5000, 40)]:
+            for ends in itertools.permutations([hosts.clients[number], hosts.server]):
+                assert near(send(*ends, 9, 3, wait_s=0.15, ipv6=ipv6, port=port).delays_ms, delay_ms, slack_ms)
+
+
 def test_the_routers_own_traffic_is_never_impaired(hosts, send, slack_ms):
     cut = make_link(delay="1s", loss="100%")
     hosts.apply([Rule(ip_network("0.0.0.0/0"), cut), Rule(ip_network("::/0"), cut)])

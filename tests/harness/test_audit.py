@@ -150,7 +150,7 @@ def test_a_router_that_adds_delay_of_its_own_makes_a_trial_unfaithful(laglab_lin
     brake = ["qdisc", "add", "dev", "to-server", "root", "tbf", "rate", "200kbit", "burst", "1600", "latency", "100ms"]
     assert link.router.run([program("tc"), *brake]).returncode == 0
     audit = exchange(link, payload=lambda number: str(number).encode().ljust(400))
-    assert "too long" in audit.problems[0]
+    assert "too long" in "; ".join(audit.problems)
 
 
 def test_a_trial_with_no_packets_is_not_faithful(laglab_link):
