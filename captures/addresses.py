@@ -1,6 +1,9 @@
 """Choosing packets by address."""
 
 import ipaddress
+import socket
+from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -17,12 +20,33 @@ def parse_network(text: str | Network) -> Network:
         raise CaptureError(f"{text!r} is not an IP address or network, such as 192.0.2.7 or 192.0.2.0/24") from None
 
 
+def network_test(addresses: pd.Series) -> Callable[[str | Network], np.ndarray]:
+    """For testing the column `src` or `dst` against many networks: each distinct address is parsed once."""
+    packed = [
+        socket.inet_pton(socket.AF_INET6 if ":" in name else socket.AF_INET, name)
+        for name in addresses.cat.categories.tolist()
+    ]
+    keys = np.array([*map(_key, packed), b""], dtype="S17")  # the last is for rows that have no address
+    order = np.argsort(keys)
+    ranks, keys = np.argsort(order)[addresses.cat.codes.to_numpy()], keys[order]
+
+    def within(network: str | Network) -> np.ndarray:
+        network = parse_network(network)
+        first, last = _key(network.network_address.packed), _key(network.broadcast_address.packed)
+        return (keys.searchsorted(first) <= ranks) & (ranks < keys.searchsorted(last, "right"))
+
+    return within
+
+
+def _key(packed: bytes) -> np.bytes_:
+    """Sorts by IP version, then by address."""
+    return np.bytes_(bytes([len(packed)]) + packed.rstrip(b"\0"))
+
+
 def in_network(addresses: pd.Series, *networks: str | Network) -> np.ndarray:
-    """Which rows of the column `src` or `dst` lie in any of `networks`. Each distinct address is tested once."""
+    """Which rows of the column `src` or `dst` lie in any of `networks`."""
     wanted = [parse_network(network) for network in networks]
-    names = addresses.cat.categories
     if all(network.num_addresses == 1 for network in wanted):
-        inside = names.isin([str(network.network_address) for network in wanted])
-    else:
-        inside = [any(address in network for network in wanted) for address in map(ipaddress.ip_address, names)]
-    return np.append(inside, False).astype(bool)[addresses.cat.codes.to_numpy()]
+        inside = addresses.cat.categories.isin([str(network.network_address) for network in wanted])
+        return np.append(inside, False).astype(bool)[addresses.cat.codes.to_numpy()]
+    return reduce(np.logical_or, map(network_test(addresses), wanted))

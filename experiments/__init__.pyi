@@ -1,3 +1,4 @@
+from .study import load_study as load_study
 from .workload import Outcome as Outcome
 from .workload import Result as Result
 from .workload import Stage as Stage

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from laglab import __version__
@@ -77,6 +78,12 @@ def party_trials(study: Study, seed: int, order: int, first: int) -> list[tuple[
     ]
 
 
+def _congestion_control() -> str | None:
+    """The local testbed's hosts inherit it, and it changes what latency does to a program that uses TCP."""
+    setting = Path("/proc/sys/net/ipv4/tcp_congestion_control")
+    return setting.read_text().strip() if setting.exists() else None
+
+
 def environment(plan: Plan) -> dict[str, Any]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -86,6 +93,7 @@ def environment(plan: Plan) -> dict[str, Any]:
         "machine": platform.machine(),
         "cores": usable_cores(),
         "lanes": plan.lanes,
+        "tcp_congestion_control": _congestion_control(),
         "root": os.geteuid() == 0,
         "packages": {found.name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)},
         **({"blind": plan.blind} if plan.study.session else {}),

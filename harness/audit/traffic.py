@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ...captures.addresses import in_network
+from ...captures.addresses import network_test
 from ...captures.columns import LATER_FRAGMENT
 from ...captures.matching import match_packets
 from ...emulator.distributions import jitter_table
-from ...emulator.link import Network, Queue, Timeline
+from ...emulator.link import Queue, Timeline
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -47,15 +47,11 @@ def _queue_numbers(packets: pd.DataFrame, queues: Sequence[Queue]) -> Integers:
     kind = looks.groupby(list(looks), observed=True, sort=False).ngroup().to_numpy()
     looks = looks.iloc[np.unique(kind, return_index=True)[1]]
     protocol, a, b = (looks[name].to_numpy() for name in ("protocol", "a", "b"))
-    within: dict[tuple[str, Network], Flags] = {}
+    from_within, to_within = (network_test(looks.loc[:, end]) for end in ("src", "dst"))
     numbers = np.full(len(looks), -1)
     for number, queue in enumerate(queues):
-        matches = numbers < 0
-        for end in zip(("src", "dst"), queue.ends, strict=True):
-            if matches.any():
-                if end not in within:
-                    within[end] = in_network(looks[end[0]], end[1])
-                matches &= within[end]
+        source, destination = queue.ends
+        matches = (numbers < 0) & from_within(source) & to_within(destination)
         if queue.protocols:
             matches &= np.isin(protocol, queue.protocols)
         if queue.rule.port:
