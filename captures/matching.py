@@ -1,14 +1,16 @@
 """Matching the packets of two captures of the same traffic."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from pandas.util import hash_array
 
 from .alignment import Anchors, Repeats, align
 from .columns import LATER_FRAGMENT, mix
+
+_hash_array: Any = pd.util.hash_array  # pandas exports it lazily, with no type
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _identities(sent: pd.DataFrame, received: pd.DataFrame, translated: bool) ->
 
     def address(name: str) -> np.ndarray:
         columns = [table[name].astype("category").cat for table in (sent, received)]
-        hashes = [np.append(hash_array(column.categories.to_numpy(object)), np.uint64(0)) for column in columns]
+        hashes = [np.append(_hash_array(column.categories.to_numpy(object)), np.uint64(0)) for column in columns]
         return np.concatenate([known[column.codes] for known, column in zip(hashes, columns, strict=True)])
 
     if translated:

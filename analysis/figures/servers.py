@@ -15,7 +15,7 @@ from ..servers.history import MOVING_POINTS, STATES
 from ..servers.selection import CLASSES, Thresholds
 from .style import BLACK, BLUE, COLOURS, GREEN, GREY, ORANGE, RED, drawing, label
 
-_CLASS_LOOK = dict(zip(CLASSES, zip((GREEN, ORANGE, RED), "osx", strict=True), strict=True))
+_CLASS_LOOK: dict[str, tuple[str, ...]] = dict(zip(CLASSES, zip((GREEN, ORANGE, RED), "osx", strict=True), strict=True))
 _STATE_COLOURS = dict(zip(STATES, (GREEN, RED, ORANGE, GREY), strict=True))
 _MEAN = "Mean ping of the group (ms)"
 _NAMED_BARS = 30
@@ -122,7 +122,7 @@ def population_figure(population: pd.DataFrame) -> Figure:
         axes.plot(
             when, population["players"], ".-" if len(population) < 100 else "-", color=BLUE, lw=0.8, label="each round"
         )
-        if population["moving_average"].notna().any():
+        if population["moving_average"].notna().to_numpy().any():
             axes.plot(
                 when, population["moving_average"], color=RED, lw=2, label=f"{MOVING_POINTS}-point moving average"
             )

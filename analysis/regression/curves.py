@@ -139,7 +139,7 @@ def compare_curves(design: Design) -> list[Curve]:
     if not bend.se > 0:
         raise NoFit("the bend has no interval")
     # The noise that bears on shape, taken from the robust error of the bend: plain AIC would count rows as independent.
-    dispersion = bend.se**2 * np.linalg.qr(profile.columns(parabola(sample.x)), mode="r")[1, 1] ** 2
+    dispersion = bend.se**2 * np.asarray(np.linalg.qr(profile.columns(parabola(sample.x)), mode="r"))[1, 1] ** 2
     shapes: dict[str, tuple[_Shape, float, dict[str, Estimate]]] = {
         "line": (lambda at: parabola(at)[:1], math.nan, {}),
         "quadratic": (parabola, bend.p, {"bend": bend}),

@@ -120,7 +120,7 @@ def _excluded(data: Dataset, rule: str) -> np.ndarray:
         number = pd.to_numeric(value, errors="coerce")
         return (
             same | (table.numbers(column).values == number)
-            if number == number and columns.is_numeric(table, column)
+            if bool(number == number) and columns.is_numeric(table, column)
             else same
         )
 
@@ -144,7 +144,7 @@ def _unnamed_groups(table: Table, question: Question, used: Collection[str | Non
         spellings = {f"{name}{ending}" for name in names for ending in ("", "id", "no", "name")}
         for column in table.columns if getattr(question, flag) is None else []:
             if plain_name(column) in spellings and column not in used and table.columns.count(column) == 1:
-                count = table.cells[column].nunique()
+                count = len(table.cells[column].dropna().unique())
                 if (1 if flag == "subject" else 5) < count < len(table.cells):
                     notes.append(
                         f"Rows are taken as independent, though {column} repeats. If it names the {flag}, add "

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from statsmodels.genmod import families
@@ -57,7 +58,7 @@ class Fit:
 
 def independent_columns(matrix: np.ndarray) -> list[int]:
     """The columns that are not sums of those before them."""
-    triangle = np.linalg.qr(matrix, mode="r")
+    triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
     basis, kept = np.zeros((len(triangle), 0)), []
     for index, column in enumerate(triangle.T):
         rest = column - basis @ (basis.T @ column)
@@ -86,7 +87,7 @@ def _generalised(y: np.ndarray, design: np.ndarray, family: families.Family) -> 
 def _maximised(model: ExactModel) -> _Solution:
     # A trust region finds the summit from anywhere; Newton's steps then stop only if it is a finite one.
     near = model.fit(model.start, "minimize", 60, disp=False, skip_hessian=True, min_method="trust-exact")
-    result = model.fit(near.params, "newton", 25, disp=False, tol=1e-6, ridge_factor=0)
+    result: Any = model.fit(near.params, "newton", 25, disp=False, tol=1e-6, ridge_factor=0)
     scores, roots = model.rowwise(result.params)
     strengths = np.linalg.eigvalsh(np.einsum("nkp,nkq->pq", roots, roots, optimize=True))
     if strengths[0] < 1e-12 * strengths[-1] or (isinstance(model, ProportionalOdds) and strengths[0] < 1e-7):

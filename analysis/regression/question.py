@@ -72,7 +72,8 @@ class Question:
                 raise InputError(f"there are several outcomes, so say which is meant: --{flag} {names[0]}={setting}")
 
     def applied_to(self, measure: Measure) -> Measure:
-        model, limit, margin = (_own(setting, measure.name) for setting in (self.model, self.limit, self.margin))
+        model = _own(self.model, measure.name)
+        limit, margin = (_own(setting, measure.name) for setting in (self.limit, self.margin))
         if model is not None:
             if model not in KINDS:
                 raise InputError(f"--model must be one of {', '.join(KINDS)}, and not {model!r}")

@@ -255,7 +255,7 @@ def details(effect: Effect) -> list[str]:
     if effect.estimate and effect.subjects is not None and not math.isnan(spread := slope_spread(effect.subjects)):
         slopes = effect.subjects.dropna(subset="se")["slope"]
         sentences.append(
-            f"Subjects' own slopes run from {number(slopes.min(), None, '+')} to {number(slopes.max(), None, '+')}; "
+            f"Subjects' own slopes run from {number(min(slopes), None, '+')} to {number(max(slopes), None, '+')}; "
             f"beyond noise, their standard deviation is about {_amount(effect, spread)}. Of their "
             f"{len(slopes)} intervals, {sum(effect.subjects['low'] > 0)} lie above zero and "
             f"{sum(effect.subjects['high'] < 0)} below."

@@ -132,7 +132,7 @@ class _Belief:
         busy = np.flatnonzero((self.sites > 0.5) & (self.heard > 3))
         if len(busy):
             scales = np.clip(self._access_ms * np.array([1, 0.85, 1.15]), 1, 50)
-            fits = [logsumexp(counts[busy] @ self._log_chances(s), axis=1).sum() for s in scales]
+            fits = [np.asarray(logsumexp(counts[busy] @ self._log_chances(s), axis=1)).sum() for s in scales]
             self._access_ms = float(scales[np.argmax(fits)])
 
     def prospects(self, unasked: np.ndarray, allowed: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,7 +82,7 @@ def _states(table: Table, rtt_ms: np.ndarray) -> np.ndarray:
 def _long(table: Table, unit: str | None) -> pd.DataFrame:
     rtt_ms = round_trips_in(table, [table.column(*RTT_COLUMNS)], unit)[:, 0]
     states = _states(table, rtt_ms)
-    rows = {"server": names_in(table, table.column(*SERVER_COLUMNS)), "status": states}
+    rows: dict[str, Any] = {"server": names_in(table, table.column(*SERVER_COLUMNS)), "status": states}
     rows["rtt_ms"] = np.where(states == "up", rtt_ms, np.nan)
     # The table of one `laglab servers probe` is one client's, who is named by the file.
     client = table.find(*CLIENT_COLUMNS) if table.find("retries") else table.column(*CLIENT_COLUMNS)

@@ -145,7 +145,7 @@ def triangles(matrix: Matrix, rng: np.random.Generator) -> Triangles:
     judged, worst = int(np.isfinite(saved).sum()), None
     if broken:
         start, end = pairs[np.argmax(saved)]
-        via = np.argmin(legs[start] + legs[end])
+        via = int(np.argmin(legs[start] + legs[end]))
         worst = {"from": matrix.names[start], "to": matrix.names[end], "via": matrix.names[via]}
         worst |= {"direct_ms": float(known[start, end]), "detour_ms": float(known[start, via] + known[via, end])}
     shares = [float(hits.sum() / (judged or 1)) for hits in (saved > 1e-9, saved > np.maximum(10, 0.1 * direct))]
@@ -181,7 +181,7 @@ def predict(
     known = keep_neighbours(truth, neighbours, rng) if neighbours else truth
     if not _is_connected(known):
         parts = connected_components(np.isfinite(known), directed=False)[1]
-        apart = [matrix.names[node] for node in np.flatnonzero(parts != np.bincount(parts).argmax())]
+        apart = [matrix.names[node] for node in np.flatnonzero(parts != np.bincount(parts).argmax()).tolist()]
         raise InputError(
             f"no chain of measurements joins {', '.join(map(repr, apart[:5]))}{' and others' * (len(apart) > 5)} "
             "to the other nodes, so nothing can be predicted between them; measure a pair, or remove them"

@@ -39,7 +39,7 @@ def _scores(pings: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
     scores = scores.assign(min_ms=pings.min(axis=1), answered=answered)
 
     def within(mean_ms: float, limit_ms: float) -> pd.Series:
-        return (scores["mean_ms"] <= mean_ms + _ROUNDING) & (sd_ms <= limit_ms + _ROUNDING)
+        return (scores.loc[:, "mean_ms"] <= mean_ms + _ROUNDING) & (sd_ms <= limit_ms + _ROUNDING)
 
     good, okay = (
         within(thresholds.good_mean_ms, thresholds.good_sd_ms),
@@ -69,7 +69,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def _free_slots(rows: pd.DataFrame, keys: list[str]) -> pd.Series:
     """By the last reply that gave both counts."""
-    return (rows["max_players"] - rows["players"]).clip(lower=0).groupby([rows[key] for key in keys]).last()
+    return (rows.loc[:, "max_players"] - rows["players"]).clip(lower=0).groupby([rows[key] for key in keys]).last()
 
 
 def select_servers(
@@ -82,10 +82,10 @@ def select_servers(
     if rank not in RANKINGS:
         raise InputError(f"{rank!r} is not a ranking; choose from {', '.join(RANKINGS)}")
     limits, members = thresholds or Thresholds(), np.array(members_of(observations, group), dtype=object)
-    rows = observations[observations["client"].isin(members)]
+    rows = observations[observations["client"].isin(list(members))]
     pairs = rows.groupby(["server", "client"])["rtt_ms"]
-    share = (pairs.count() / pairs.size()).unstack().reindex(columns=members)
-    pings = pairs.median().unstack().reindex(columns=members).where(share >= 0.5)
+    share = pd.DataFrame((pairs.count() / pairs.size()).unstack()).reindex(columns=members)
+    pings = pd.DataFrame(pairs.median().unstack()).reindex(columns=members).where(share >= 0.5)
     servers = _scores(pings, limits)
     servers["free_slots"] = _free_slots(observations, ["server"]).round().astype("Int64")
     servers["name"] = rows["name"].where(rows["name"] != "").groupby(rows["server"]).last().fillna("")
@@ -120,9 +120,9 @@ def score_rounds(
     observations: pd.DataFrame, *, group: Sequence[str] = (), thresholds: Thresholds | None = None
 ) -> pd.DataFrame:
     """One row a server and round, over the members who probed it then: a lost client counts against no server."""
-    rows = observations[observations["client"].isin(members_of(observations, group))]
+    rows = observations.loc[observations["client"].isin(members_of(observations, group))]
     probes = rows.groupby(["round", "server", "client"])["rtt_ms"]
-    scores = _scores(probes.median().unstack(), thresholds or Thresholds())
+    scores = _scores(pd.DataFrame(probes.median().unstack()), thresholds or Thresholds())
     asked = probes.size().unstack().notna().sum(axis=1)
     full = _free_slots(rows, ["round", "server"]) < asked
     scores["class"] = scores["class"].where((scores["answered"] == asked) & ~full, "bad")

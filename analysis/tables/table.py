@@ -36,7 +36,7 @@ def _without_unit(name: str) -> str:
 def cell_text(cell: Cell) -> str:
     if isinstance(cell, str):
         return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell  # the guard that `write_csv` adds
-    return f"{cell:.0f}" if cell.is_integer() else repr(cell)
+    return f"{cell:.0f}" if float(cell).is_integer() else repr(cell)
 
 
 @dataclass(frozen=True)

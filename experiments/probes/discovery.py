@@ -90,7 +90,8 @@ class Discovery(Probing):
         seen = last_json(client)
         if (listed := seen.pop("listed")) != len(plan.servers):
             raise TrialFailed(f"the client was told of {listed:,} servers, out of {len(plan.servers):,}")
-        trace = Trace(**{name: np.array(value) if isinstance(value, list) else value for name, value in seen.items()})
+        seen |= {name: np.array(value) for name, value in seen.items() if isinstance(value, list)}
+        trace = Trace(**seen)
         truth_ms = np.where([server.state == "up" for server in plan.servers], internet.rtt_ms(site), np.nan)
         shown = np.flatnonzero(np.isfinite(trace.rtt_ms))[:: -(-len(trace.servers) // _STORY_POINTS)]
         story = {

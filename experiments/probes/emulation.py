@@ -42,7 +42,7 @@ class InternetSettings(BaseModel):
 
     def build(self, folder: Path) -> Internet:
         """The same Internet every time. `folder` is what the matrix's path is relative to."""
-        return _build(self, folder.resolve())
+        return _build(self, folder.resolve())  # pyright: ignore[reportArgumentType]  (frozen, so it can be hashed)
 
 
 @lru_cache(maxsize=4)

@@ -93,9 +93,9 @@ def _prefixes(sites: Sites, owner: np.ndarray, population: np.ndarray, rng: np.r
         width = 1 << int(blocks[site])
         for octet in [home[site], *rng.permutation(_SECOND_OCTETS)]:
             if len(free := np.flatnonzero(~taken[octet].reshape(-1, width).any(axis=1)) * width):
-                beside = last.get((owner[site], octet))
+                beside = last.get(place := (int(owner[site]), int(octet)))
                 start = rng.choice(free) if beside is None or rng.random() < 0.5 else free[abs(free - beside).argmin()]
-                taken[octet, start : start + width], last[owner[site], octet] = True, start
+                taken[octet, start : start + width], last[place] = True, start
                 prefixes[site] = IPv4Network(f"10.{octet}.{start}.0/{24 - blocks[site]}")
                 break
     return [prefixes[site] for site in range(len(owner))]

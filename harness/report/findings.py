@@ -86,7 +86,7 @@ def _levels(effect: Effect) -> list[Picture | Listing]:
 
 def _subjects(effect: Effect) -> list[Picture | Listing]:
     measure, fits = effect.sample.measure, effect.subjects
-    if fits is None or len(fits) < 2 or fits["slope"].count() == 0:
+    if fits is None or len(fits) < 2 or not fits["slope"].notna().to_numpy().any():
         return []
     caption = f"{measure.title}: each subject's own line, and dashed that of all. The panels share their scales."
     caption += f" These are the first {figures.MOST_PANELS} of {len(fits)}." * (len(fits) > figures.MOST_PANELS)

@@ -117,7 +117,7 @@ def _by_condition(run: Run) -> pd.DataFrame:
         )
     table = pd.DataFrame(rows)
     return table.drop(
-        columns=[name for name in ("failed", "void", "pending") if name in table and not table[name].any()]
+        columns=[name for name in ("failed", "void", "pending") if name in table and not table[name].to_numpy().any()]
     )
 
 

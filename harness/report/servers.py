@@ -42,7 +42,7 @@ def _choice(observations: pd.DataFrame, ranked: pd.DataFrame, thresholds: Thresh
         "Beyond that it is bad, as it is if a member cannot reach it or it has no room for the group.",
         Listing(
             "servers",
-            ranked.drop(columns=["usable", "min_ms"] + ([] if (ranked["name"] != "").any() else ["name"])),
+            ranked.drop(columns=["usable", "min_ms"] + ([] if (ranked["name"] != "").to_numpy().any() else ["name"])),
             "Servers, best first.",
         ),
         Picture(
@@ -51,7 +51,7 @@ def _choice(observations: pd.DataFrame, ranked: pd.DataFrame, thresholds: Thresh
             f"Fairness against playability, a point a server. Those on the front are not beaten on both. {partial}",
         ),
     ]
-    if scores["round"].nunique() > 1:
+    if len(set(scores["round"])) > 1:
         caption = f"The same for each round. Of all {len(scores):,} observations: {shares}."
         parts.append(Picture("zones-by-round", figures.zones_figure(scores, thresholds), caption))
     parts += [
@@ -70,7 +70,7 @@ def _history(observations: pd.DataFrame) -> Section:
     uptime, population = history.uptime(observations), history.population(observations)
     caption = f"Over {len(population):,} rounds. A server was up if it answered any client, and down if it refused one."
     parts: list[str | Picture | Listing] = [Picture("uptime", figures.uptime_figure(uptime), caption)]
-    if population["players"].notna().any():
+    if population["players"].notna().to_numpy().any():
         caption = f"Population. The moving average starts at round {history.MOVING_POINTS}."
         parts.append(Picture("population", figures.population_figure(population), caption))
     best, rule = history.shortlist(observations), f"up in at least {history.MIN_UPTIME:.0%} of rounds"
@@ -87,7 +87,7 @@ def selection_sections(
     choice = _choice(everyone.loc[everyone["client"].isin(members_of(everyone, group))], ranked, thresholds)
     notices = [GENERATED] * gathered.generated + [Notice(f"Note: {note}.") for note in gathered.notes]
     sections = [Section(choice.title, [*notices, *choice.parts])]
-    return [*sections, _history(everyone)] if everyone["round"].nunique() > 1 else sections
+    return [*sections, _history(everyone)] if len(set(everyone["round"])) > 1 else sections
 
 
 def discovery_section(

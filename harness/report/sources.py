@@ -45,7 +45,9 @@ def _as_one_player(run: Run, trials: pd.DataFrame, seat: int) -> pd.DataFrame:
         means = [queue["mean_ms"] for queue in attempt.audit if queue["rule"] == f"player{seat}"]
         delivered[attempt.trial, attempt.attempt] = sum(means) if len(means) == 2 and None not in means else np.nan
     keys = zip(trials["trial"], trials["attempt"], strict=True)
-    return trials.assign(rtt_ms=trials["trial"].map(requested), delivered_rtt_ms=[delivered.get(key) for key in keys])
+    return trials.assign(
+        rtt_ms=trials["trial"].map(requested.get), delivered_rtt_ms=[delivered.get(key) for key in keys]
+    )
 
 
 def _rows(runs: Mapping[str, Run], by_player: bool, every_attempt: bool) -> tuple[pd.DataFrame, str, dict[str, int]]:
@@ -54,7 +56,7 @@ def _rows(runs: Mapping[str, Run], by_player: bool, every_attempt: bool) -> tupl
     seats = _varied_seats(every) if _players_differ(every) else []
     frames = [run.players if by_player else run.all_attempts if every_attempt else run.trials for run in every]
     if by_player and seats:
-        skipped = {_FIXED_PLAYER: sum(int((~frame["player"].isin(seats)).sum()) for frame in frames)}
+        skipped = {_FIXED_PLAYER: sum(int((~frame["player"].isin(seats)).to_numpy().sum()) for frame in frames)}
         frames = [frame.loc[frame["player"].isin(seats)] for frame in frames]
     if not by_player and len(seats) == 1:
         frames = [_as_one_player(run, frame, seats[0]) for run, frame in zip(every, frames, strict=True)]
@@ -81,7 +83,10 @@ def _dataset(runs: Mapping[str, Run], question: Question, by_player: bool, every
     if by_player:  # each player's own latency is the row's
         varied = [name for name in varied if not (name.startswith("player") and DELAY_FACTOR.fullmatch(name))]
     shared = [name for name in varied if all(name in run.factors for run in runs.values())]
-    labels = [runs[run].facts["conditions"][number - 1]["label"] for (run, _), number in rows["condition"].items()]
+    labels = [
+        runs[run].facts["conditions"][number - 1]["label"]
+        for run, number in zip(rows.index.get_level_values(0), rows["condition"], strict=True)
+    ]
     chosen = bool(question.covariate or question.interaction)
     free_axis = not (chosen or question.latency or question.delivered)
     found = read_variation(rows, shared, pd.Series(labels, rows.index, dtype=object), free_axis=free_axis)
@@ -91,7 +96,7 @@ def _dataset(runs: Mapping[str, Run], question: Question, by_player: bool, every
     if chosen:
         ignored += [name for name in found.factors if name not in question.named_columns]
     else:
-        seats = ["player"] if by_player and 1 < rows["player"].nunique() <= _MOST_SEATS else []
+        seats = ["player"] if by_player and 1 < len(rows["player"].dropna().unique()) <= _MOST_SEATS else []
         question = replace(question, covariate=[*found.factors, *seats], interaction=found.crossed)
     notes = [f"{name} was varied too, and is not in the model: it counts as noise." for name in ignored]
     if len({run.facts["seed"] for run in runs.values()}) < len(runs):
@@ -121,7 +126,7 @@ def _measures(runs: Sequence[Run], question: Question) -> list[tuple[Measure, bo
             raise InputError(f"these runs give {name!r} different units or limits, so they cannot be fitted together")
         measure = Measure(name, **vars(told[0])) if told[0] else Measure(name)
         values = pd.concat([(run.players if by_player else run.all_attempts)[name] for run in runs]).dropna()
-        if (measure.kind == "binary" and not values.isin([0, 1]).all()) or (
+        if (measure.kind == "binary" and not values.isin([0, 1]).to_numpy().all()) or (
             measure.kind == "count" and any(values < 0)
         ):
             measure = replace(measure, kind="continuous")  # such as wins among which a draw counts a half

@@ -88,7 +88,7 @@ def read_variation(rows: pd.DataFrame, names: Sequence[str], labels: pd.Series, 
     by_condition = np.argsort(rows["condition"].to_numpy(), kind="stable")
     categories = {n: list(v.iloc[by_condition].unique()) for n, v in columns.items() if v.dtype.kind not in "if"}
     amounts = [name for name in columns if name not in categories]
-    axis = _axis(amounts[0], columns[amounts[0]]) if free_axis and amounts and rows["rtt_ms"].nunique() == 1 else None
+    axis = _axis(amounts[0], columns[amounts[0]]) if free_axis and amounts and len(set(rows["rtt_ms"])) == 1 else None
     factors, ignored, room = [], [], MAX_FACTOR_COLUMNS // 2 - rows.index.get_level_values(0).nunique() // 2
     for name in (name for name in columns if not axis or name != axis.name):
         width = len(categories[name]) - 1 if name in categories else 1

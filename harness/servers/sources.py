@@ -54,7 +54,7 @@ def _stamped(name: str) -> tuple[str, Any]:
     moment = found and pd.to_datetime(
         "".join(part or "00" for part in found.groups()), format="%Y%m%d%H%M%S", errors="coerce"
     )
-    if not found or pd.isna(moment):
+    if not found or bool(pd.isna(moment)):
         return name, None
     return (name[: found.start()] + name[found.end() :]).strip("-_. "), moment
 
@@ -75,7 +75,7 @@ def _name_files(paths: Sequence[Path], client_from: str | None) -> pd.DataFrame:
     files = pd.DataFrame(
         {"path": paths, "client": [name or "client" for name in clients], "time": times, "round": others}
     )
-    if files["time"].notna().all():
+    if files["time"].notna().to_numpy().all():
         # Clients of one round start moments apart, so stamps that close are one round until a client comes again.
         files, rounds, start, present = files.sort_values("time", kind="stable"), [], None, set()
         for client, moment in zip(files["client"], files["time"], strict=True):
@@ -94,7 +94,7 @@ def _from_qstat(sources: Sequence[Path], client_from: str | None) -> Gathered:
     rows = pd.DataFrame([{"path": path, **probe.row()} for path, probe in read_saved(sources, notes.append)])
     rows = rows.merge(_name_files(list(dict.fromkeys(rows["path"])), client_from), on="path").astype({"rtt_ms": float})
     doubted = (rows["status"] == "up") & (rows["error"] != "")
-    if doubted.any():
+    if doubted.to_numpy().any():
         clean = rows["rtt_ms"].mask(doubted).groupby([rows["client"], rows["server"]]).transform("median")
         rows["rtt_ms"] = rows["rtt_ms"].mask(doubted & clean.notna(), clean)
         notes.append(
