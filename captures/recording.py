@@ -45,12 +45,12 @@ class Recording:
         self._process = process
         self._said: list[str] = []
         self._started = threading.Event()
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+        self._ended = threading.Event()  # not the thread's join, which after a Ctrl-C never waits again
+        threading.Thread(target=self._listen, daemon=True).start()
 
     def wait(self, duration_s: float | None = None) -> None:
         """Return after `duration_s`, or as soon as the recording breaks off."""
-        self._listener.join(duration_s)
+        self._ended.wait(duration_s)
 
     def _listen(self) -> None:
         assert self._process.stderr
@@ -61,6 +61,7 @@ class Recording:
                     self.files.append(Path(line.removeprefix("File: ").rstrip("\r\n")))
                     self._started.set()
         self._started.set()
+        self._ended.set()
 
     def _drain(self) -> None:
         self.wait(_DRAIN_S)
@@ -76,7 +77,7 @@ class Recording:
                 break
             except subprocess.TimeoutExpired:
                 continue
-        self._listener.join(_STOP_TIMEOUT_S)
+        self._ended.wait(_STOP_TIMEOUT_S)
         self.files = [file for file in self.files if file.exists()]
 
     def _count(self) -> bool:

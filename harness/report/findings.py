@@ -39,7 +39,9 @@ def _main_picture(effect: Effect) -> list[Picture]:
     caption += (
         ", moved a little so that equal values show." if effect.model in ("logistic", "count", "ordinal") else "."
     )
-    return [Picture(measure.name, figures.outcome_figure(effect), caption)] if effect.n else []
+    # Of a count that never varied, the figure would show only the spread that it adds itself.
+    shows_something = len(set(effect.sample.y)) > 1 or (effect.n and effect.model not in ("count", "ordinal"))
+    return [Picture(measure.name, figures.outcome_figure(effect), caption)] if shows_something else []
 
 
 def _outcome(effect: Effect) -> Section:

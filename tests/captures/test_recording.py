@@ -73,6 +73,7 @@ def test_packets_that_the_recorder_could_not_keep_are_counted(inside):
 def test_a_ring_keeps_the_newest_files(inside):
     script = """
         process, _ = command("--out", "ring.pcapng", "--ring-files", "2", "--ring-mb", "0.02")
+        time.sleep(0.2)  # so that Ctrl-C finds it waiting
         send(200, 1000), send(1, 7)
         process.send_signal(signal.SIGINT)
         print(process.communicate()[0])
