@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
-#include <malloc.h>
+#include <linux/net_tstamp.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -31,6 +31,7 @@
 #define SPIN_NS 200000 /* wake this long before a packet is due, and spin the rest */
 #define SPIN_SHARE 30  /* but for no more than one part in this many of the time */
 #define SPIN_SAVINGS_NS 5000000
+#define MOST_LEAD_NS 30000
 #define FLOOD_NS 50000 /* in a flood, look at the rings this often instead of waking for every frame */
 
 struct port {
@@ -43,6 +44,12 @@ static struct link line;
 static struct port ports[MAX_PORTS];
 static struct pollfd waits[MAX_PORTS + 1]; /* the ports, then standard input */
 static int port_count;
+static int64_t lead_ns; /* how long a send takes to reach the driver after a sleep, and so how early to begin it */
+
+union stamp_note {
+    struct cmsghdr head;
+    char room[256];
+};
 
 static int64_t read_clock(clockid_t clock) {
     struct timespec now;
@@ -86,6 +93,8 @@ static void open_port(struct port *port, int side, int out, int mtu, int ring_by
     must(port->ring != MAP_FAILED, "map a receive ring");
     if (setsockopt(port->out, SOL_SOCKET, SO_SNDBUFFORCE, &send_buffer, sizeof send_buffer))
         setsockopt(port->out, SOL_SOCKET, SO_SNDBUF, &send_buffer, sizeof send_buffer);
+    int stamps = SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_OPT_TSONLY;
+    setsockopt(port->out, SOL_SOCKET, SO_TIMESTAMPING, &stamps, sizeof stamps);
     bind_to(port->in, side, ETH_P_ALL);
     bind_to(port->out, out, 0);
 }
@@ -106,12 +115,34 @@ static int receive(struct port *port) {
     return count;
 }
 
-static void flush(struct port *port) {
+/* Follow the lower quartile of what the driver's stamps show, so that few packets leave early. */
+static void learn_lead(struct port *port, int64_t began_ns) {
+    union stamp_note note;
+    struct msghdr message = {.msg_control = &note};
+    while (message.msg_controllen = sizeof note, recvmsg(port->out, &message, MSG_ERRQUEUE | MSG_DONTWAIT) >= 0) {
+        struct timespec stamp;
+        if (note.head.cmsg_level != SOL_SOCKET || note.head.cmsg_type != SO_TIMESTAMPING) continue;
+        memcpy(&stamp, CMSG_DATA(&note.head), sizeof stamp);
+        int64_t took_ns = stamp.tv_sec * (int64_t)SECOND + stamp.tv_nsec - wall_offset_ns() - began_ns;
+        if (took_ns > 0) lead_ns += took_ns > lead_ns ? 200 : -600;
+        lead_ns = lead_ns < 0 ? 0 : lead_ns > MOST_LEAD_NS ? MOST_LEAD_NS : lead_ns;
+    }
+}
+
+/* With `began_ns`, time the first packet's way to the driver. */
+static void flush(struct port *port, int64_t began_ns) {
+    if (!port->queued) return;
+    union stamp_note note = {.head = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SO_TIMESTAMPING}};
     struct mmsghdr messages[BATCH];
     struct iovec frames[BATCH];
     for (int i = 0; i < port->queued; i++) {
         frames[i] = (struct iovec){port->batch[i]->frame, port->batch[i]->length};
         messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &frames[i], .msg_iovlen = 1}};
+    }
+    if (began_ns) {
+        memcpy(CMSG_DATA(&note.head), &(int){SOF_TIMESTAMPING_TX_SOFTWARE}, sizeof(int));
+        messages[0].msg_hdr.msg_control = &note;
+        messages[0].msg_hdr.msg_controllen = CMSG_SPACE(sizeof(int));
     }
     for (int done = 0; done < port->queued;) {
         int sent = sendmmsg(port->out, messages + done, port->queued - done, MSG_DONTWAIT);
@@ -119,16 +150,17 @@ static void flush(struct port *port) {
         done += sent;
     }
     while (port->queued) free(port->batch[--port->queued]);
+    if (began_ns) learn_lead(port, began_ns);
 }
 
-static int release(int64_t until_ns) {
+static int release(int64_t until_ns, int64_t began_ns) {
     int count = 0;
     for (struct packet *packet; count < 4 * BATCH && (packet = link_depart(&line, until_ns)); count++) {
         struct port *port = &ports[packet->port];
         port->batch[port->queued++] = packet;
-        if (port->queued == BATCH) flush(port);
+        if (port->queued == BATCH) flush(port, 0);
     }
-    for (int i = 0; i < port_count; i++) flush(&ports[i]);
+    for (int i = 0; i < port_count; i++) flush(&ports[i], began_ns);
     return count;
 }
 
@@ -158,9 +190,9 @@ static void answer(void) {
 /* Sleep until a time or a command; and until a frame, if `for_frames`. */
 static void rest(int64_t until_ns, bool for_frames) {
     int64_t left = until_ns - now_ns();
-    struct timespec timeout = {left > 0 ? left / SECOND : 0, left > 0 ? left % SECOND : 0};
     /* ppoll may oversleep by a thousandth of its timeout, unless we run in real time. */
-    if (left > 1000000) left -= left / 512, timeout = (struct timespec){left / SECOND, left % SECOND};
+    left = left < 0 ? 0 : left > 1000000 ? left - left / 512 : left;
+    struct timespec timeout = {left / SECOND, left % SECOND};
     int first = for_frames ? 0 : port_count;
     if (ppoll(waits + first, port_count + 1 - first, until_ns == NEVER ? NULL : &timeout, NULL) <= 0) return;
     for (int i = first; i < port_count; i++)
@@ -181,14 +213,14 @@ int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_TIMERSLACK, 1);
     bool may_spin = atoi(argv[1]);
-    bool real_time = !sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 10});
-    printf("ready %d\n", real_time);
+    sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 10}); /* where allowed */
+    puts("ready");
     fflush(stdout);
 
     for (int64_t savings_ns = 0, last_ns = now_ns();;) {
         int moved = 0;
         for (int i = 0; i < port_count; i++) moved += receive(&ports[i]);
-        moved += release(now_ns());
+        moved += release(now_ns(), 0);
 
         int64_t now = now_ns(), due = link_next_ns(&line);
         savings_ns += (now - last_ns) / SPIN_SHARE;
@@ -201,9 +233,11 @@ int main(int argc, char **argv) {
         } else if (due - now > SPIN_NS) {
             rest(due - SPIN_NS, true);
         } else if (due > now) {
-            int64_t until = due - now > 5000 ? now + 2000 : due; /* back to the rings, until the very end */
-            while (now_ns() < until) {}
-            savings_ns -= until - now;
+            bool last_lap = due - lead_ns - now < 5000; /* until then, keep going back to the rings */
+            int64_t until = last_lap ? due - lead_ns : now + 2000, spun;
+            while ((spun = now_ns()) < until) {}
+            savings_ns -= spun - now;
+            if (last_lap) release(due, spun);
         }
     }
 }
