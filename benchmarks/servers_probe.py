@@ -17,7 +17,7 @@ import numpy as np
 from laglab.experiments.probes.emulation import InternetSettings, plan_for, site_rules
 from laglab.experiments.probes.internet import NETWORKS
 from laglab.experiments.probes.qstat import read_qstat
-from laglab.experiments.tables import TestbedSettings
+from laglab.experiments.testbed import TestbedSettings
 from laglab.experiments.workload import wait_listening
 from laglab.harness.testbeds.local import LocalTestbed
 

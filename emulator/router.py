@@ -8,6 +8,7 @@ import itertools
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Self
@@ -64,12 +65,11 @@ class Router:
         """Whether anything changed. Timelines stay at their first step until `start_clock`."""
         chosen = routed_interfaces(self._netlink, interfaces)
         old = self.applied
-        if (
-            old
-            and (list(old.rules), old.job.interfaces) == (list(rules), chosen)
-            and engine in ("auto", old.engine_name)
-        ):
-            return False
+        is_same = old and (list(old.rules), old.job.interfaces) == (list(rules), chosen)
+        if old and is_same and engine in ("auto", old.engine_name):
+            with suppress(RunError):  # what the kernel no longer holds is built again
+                self.read()
+                return False
         for version in sorted({rule.host.version for rule in rules}):
             if not forwards(version, chosen):
                 setting = "net.ipv4.ip_forward" if version == 4 else "net.ipv6.conf.all.forwarding"

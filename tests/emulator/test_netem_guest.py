@@ -23,7 +23,18 @@ def test_netem_passes_its_tests_on_debians_kernel(program, missing):
     for name in ("qemu-system-x86_64", "busybox", "cpio", "modprobe"):
         program(name)
     command = shlex.join(
-        [sys.executable, "-m", "pytest", "-q", "--color=no", "-p", "no:cacheprovider", "-k", "netem and not wire", *TESTS]
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "--color=no",
+            "-p",
+            "no:cacheprovider",
+            "-k",
+            "netem and not wire",
+            *TESTS,
+        ]
     )
     done = subprocess.run(
         [ROOT / "tests/guest.sh", kernel, f"LAGLAB_IN_GUEST=1 {command}"], cwd=ROOT, capture_output=True, text=True

@@ -159,6 +159,7 @@ def test_show_notices_a_queue_that_was_changed_behind_its_back(bench):
     bench.apply(RULE.format("100ms"))
     bench.sh("tc qdisc change dev ll0_0 root netem delay 5ms")
     assert "does not hold" in bench.link("show", status=1)
+    assert bench.apply(RULE.format("100ms"), "--json")["changed"]
 
 
 @pytest.mark.parametrize("testbed", ["netem"], indirect=True)

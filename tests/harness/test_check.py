@@ -119,6 +119,11 @@ def test_a_file_that_is_no_link_file_gets_one_finding(check, content, finding):
     assert check(content) == [finding]
 
 
+def test_an_inventory_is_checked_as_one(check):
+    inventory = '[router]\nssh = "router.example"\n[[client]]\naddress = "192.0.2.2"\n'
+    assert (check(inventory), check(inventory + "frame_rat = 60\n")) == ([], [(5, "unknown-key")])
+
+
 def test_exit_status_and_formats_suit_ci(laglab, tmp_path):
     warned, broken = tmp_path / "a,b.toml", tmp_path / "broken.toml"
     warned.write_text(rule(loss_burst=3))

@@ -101,6 +101,15 @@ def test_captures_open_in_wireshark_and_hold_the_first_and_last_packets(laglab, 
         assert done.stdout.split() == [b"20"] * 60
 
 
+def test_a_study_can_record_through_wireshark(laglab, program, tmp_path):
+    program("dumpcap")
+    rest = '[testbed]\nrecorder = "pyshark"\n[link]\nrtt = "60ms"\n[design]\nrepeats = 1\n'
+    laglab("run", study(tmp_path, rest=rest), "--out", tmp_path / "run")
+    run = open_run(tmp_path / "run")
+    assert [queue["received"] for queue in run.attempts[-1].audit] == [30, 30]
+    assert run.trials["delivered_rtt_ms"][0] == pytest.approx(60, abs=20)
+
+
 def test_a_crash_a_hang_and_silence_each_fail_only_their_own_trial(laglab, tmp_path):
     scripts = ["echo oh no >&2; exit 3", "echo waiting; exec sleep 600", "echo no json", " ".join(ECHO_CLIENT)]
     levels = json.dumps([["sh", "-c", script] for script in scripts])
