@@ -1,16 +1,14 @@
 """Matching the packets of two captures of the same traffic."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pandas.util import hash_array
 
 from .alignment import Anchors, Repeats, align
 from .columns import LATER_FRAGMENT, mix
-
-_hash_array: Any = pd.util.hash_array  # pandas exports it lazily, with no type
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,10 @@ class Matches:
     @property
     def first_copy(self) -> np.ndarray:
         return (self.sent_row >= 0) & ~self.duplicate
+
+
+def _hashed(names: pd.Index) -> np.ndarray:
+    return hash_array(names.to_numpy(object))  # pyright: ignore[reportCallIssue]  (pandas exports it with no type)
 
 
 def match_packets(
@@ -96,7 +98,7 @@ def _identities(sent: pd.DataFrame, received: pd.DataFrame, translated: bool) ->
 
     def address(name: str) -> np.ndarray:
         columns = [table[name].astype("category").cat for table in (sent, received)]
-        hashes = [np.append(_hash_array(column.categories.to_numpy(object)), np.uint64(0)) for column in columns]
+        hashes = [np.append(_hashed(column.categories), np.uint64(0)) for column in columns]
         return np.concatenate([known[column.codes] for known, column in zip(hashes, columns, strict=True)])
 
     if translated:
