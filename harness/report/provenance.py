@@ -116,6 +116,9 @@ def _by_condition(run: Run) -> pd.DataFrame:
             | {"delivered RTT (ms)": own["delivered_rtt_ms"].astype(float).mean()}
         )
     table = pd.DataFrame(rows)
+    if any(not queue["rule"].startswith("player") for attempt in run.attempts for queue in attempt.audit):
+        # The workload laid out its own network, so the study's round trip is not the one that was asked of it.
+        table = table.drop(columns=["requested RTT (ms)", "delivered RTT (ms)"])
     return table.drop(
         columns=[name for name in ("failed", "void", "pending") if name in table and not table[name].to_numpy().any()]
     )
@@ -136,7 +139,7 @@ def _delivery(run: Run, queues: pd.DataFrame) -> pd.DataFrame:
             "direction": own["direction"].iloc[0],
             "packets": own["sent"].sum(),
             "requested (ms)": own["requested_ms"].mean(),
-            "median (ms)": own["median_ms"].median(),
+            "median (ms)": own["median_ms"].mean(),  # over the same links, which may differ, as the request
             "jitter (ms)": own["sd_ms"].astype(float).median(),
             "lost (%)": (own["loss_pct"] * own["sent"]).sum() / own["sent"].sum(),
             "reordered (%)": (own["reordered_pct"] * own["sent"]).sum() / own["sent"].sum(),
