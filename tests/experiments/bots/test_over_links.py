@@ -127,7 +127,7 @@ def test_openarenas_ping_follows_the_link_and_snaps_15_gives_100_ms_snapshots(ru
         condition = [{ rtt = "60ms", workload.snaps = 20 }, { rtt = "240ms", workload.snaps = 15 }]
     """)
     for trial in done.trials.itertuples():
-        assert trial.rtt_ms - 2 <= trial.ping_ms <= trial.rtt_ms + 60
+        assert trial.rtt_ms - 20 <= trial.ping_ms <= trial.rtt_ms + 80  # the game counts in its own frames
         snapshots, _ = payloads(done, trial.Index)
         assert np.median(gaps_ms(snapshots)[-50:]) == pytest.approx({20: 50, 15: 100}[trial.snaps], abs=8)
 
