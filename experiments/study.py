@@ -150,7 +150,7 @@ class _Reader:
         background, found = validate(Background, tables["background"]) if "background" in tables else (None, [])
         self.report(variant, found, "background")
 
-        link_table = tables.get("link", {})
+        link_table = dict(tables.get("link", {}))
         own_tables = {name: link_table.pop(name) for name in list(link_table) if PLAYER.fullmatch(name)}
         layers: dict[str, list[tuple[Key, LinkSettings]]] = {}
         for name, table in {"": link_table, **own_tables}.items():
@@ -171,7 +171,7 @@ class _Reader:
         valid = {"workload": workload, "background": background, "link": link_settings}
         factors = {}
         for setting in self._varied:
-            column, value = factor(setting, valid, links, dig(variant.applied_to(self._file.data), setting))
+            column, value = factor(setting, valid, links, dig(tables, setting))
             self.columns[setting] = column
             if column != "rtt_ms":
                 factors[column] = value

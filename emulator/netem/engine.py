@@ -17,7 +17,7 @@ from ..errors import InputError, RunError
 from ..filters import chain_of, goto_chain, redirect, u32_filter
 from ..interfaces import GROUP_BASE, Interface, raise_side_device
 from ..link import Impairment, Timeline
-from ..netlink import CLSACT, CLSACT_HANDLE, QDISC, ROOT, Netlink, TcObject, attempting, unless_gone
+from ..netlink import CLSACT, CLSACT_HANDLE, QDISC, ROOT, Netlink, TcObject, attempting
 from ..units import NS_PER_S
 from .classify import selectors
 from .options import decode, encode
@@ -66,7 +66,7 @@ class NetemEngine:
                     return "netem needs root (CAP_NET_ADMIN)"
                 return f"this kernel has no netem engine: it lacks the module {missing}"
             finally:
-                with suppress(NetlinkError), unless_gone():
+                with suppress(NetlinkError):
                     netlink.delete_group(_PROBE_GROUP)
         return None
 
