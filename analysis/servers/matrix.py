@@ -166,7 +166,7 @@ def check_unit(source: str, values_ms: np.ndarray) -> None:
         other = ("seconds", "s") if usual < _LOOKS_LIKE_SECONDS else ("microseconds", "us")
         raise InputError(
             f"{source}: the median round trip is {usual:g}, which looks like {other[0]}; "
-            f"say --unit {other[1]}, or --unit ms if it is right"
+            f"say --latency-unit {other[1]}, or --latency-unit ms if it is right"
         )
 
 
@@ -197,7 +197,7 @@ def read_matrix(
     else:
         names, values, form, written = _from_grid(grid, missing, decimal)
     if written and unit and unit_scale(written) != unit_scale(unit):
-        raise InputError(f"{path} says that it is in {written}, and --unit says {unit}")
+        raise InputError(f"{path} says that it is in {written}, and --latency-unit says {unit}")
     values = values * unit_scale(written or unit or "ms")
     between = ~np.eye(len(names), dtype=bool)
     unusable = between & ((values <= 0) | np.isinf(values))

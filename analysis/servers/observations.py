@@ -44,7 +44,7 @@ def round_trips_in(table: Table, columns: list[str], unit: str | None) -> np.nda
         if (scale := time_scale(numbers.unit, "ms") if numbers.unit else unit_scale(unit or "ms")) is None:
             raise InputError(f"{table.source}: column {column!r} is in {numbers.unit!r}, which is not a unit of time")
         if unit and scale != unit_scale(unit):
-            raise InputError(f"{table.source} says that {column!r} is in {numbers.unit}, and --unit says {unit}")
+            raise InputError(f"{table.source} has {column!r} in {numbers.unit}, and --latency-unit says {unit}")
         if (numbers.values < 0).any():
             row = int(np.argmax(numbers.values < 0))
             value = f"{numbers.values[row]:g}"

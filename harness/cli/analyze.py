@@ -1,11 +1,12 @@
 """`laglab analyze` and `laglab report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ...emulator.errors import InputError
+from .options import Decimal, LatencyUnit, Missing, RunFolder, Sheet, flag, option
 from .output import JsonFlag, note, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
@@ -14,14 +15,6 @@ if TYPE_CHECKING:
     from ...analysis.regression.effect import Effect
 
 app = typer.Typer(no_args_is_help=True)
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
-def _flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
 
 
 def _by_outcome(flag: str, values: list[str] | None) -> str | dict[str, str] | None:
@@ -60,29 +53,29 @@ def analyze(
     sources: Annotated[
         list[Path], typer.Argument(metavar="SOURCE...", help="Run folders, or tables; several are pooled.")
     ],
-    outcome: Annotated[list[str] | None, _option("COL", "What was measured. Repeat for several.")] = None,
-    latency: Annotated[str | None, _option("COL", "The latency, if its name does not say so.")] = None,
-    subject: Annotated[str | None, _option("COL", "Who played, where people or bots played more than once.")] = None,
-    match: Annotated[str | None, _option("COL", "The match, where several rows come from one.")] = None,
-    covariate: Annotated[list[str] | None, _option("COL", "Another factor to allow for. Repeatable.")] = None,
-    interaction: Annotated[list[str] | None, _option("COL", "A factor that may change latency's effect.")] = None,
-    model: Annotated[list[str] | None, _option("[COL=]NAME", "line, logistic, count, ordinal or censored.")] = None,
-    limit: Annotated[list[str] | None, _option("[COL=]N", "Values from here up were cut off by a limit.")] = None,
-    success: Annotated[str | None, _option("VALUE", "The value of the outcome that is a win.")] = None,
-    margin: Annotated[list[str] | None, _option("[COL=]N", "The least effect of 100 ms that matters.")] = None,
-    power: Annotated[float | None, _option("P", "Take this as a pilot: size a study for this power (0.8).")] = None,
-    order: Annotated[str | None, _option("COL", "When each trial ran, if not in the order of the rows.")] = None,
-    learning: Annotated[bool, _flag("--learning", "Allow for a learning curve.")] = False,
-    practice: Annotated[int, _option("N", "Leave out each subject's first N trials.")] = 0,
-    exclude: Annotated[list[str] | None, _option("COL=VALUE", "Leave out these rows. Repeatable.")] = None,
-    delivered: Annotated[bool, _flag("--delivered", "Fit a run on delivered latency, not requested.")] = False,
-    include_unfaithful: Annotated[bool, _flag("--include-unfaithful", "Fit unfaithful trials too.")] = False,
-    compare: Annotated[bool, _flag("--compare", "Give each source its own slope, and compare them.")] = False,
-    latency_unit: Annotated[str | None, _option("UNIT", "us, ms or s, where the table does not say.")] = None,
-    missing: Annotated[list[str] | None, _option("MARK", "What marks a missing value. Repeatable.")] = None,
-    decimal: Annotated[str | None, _option("MARK", "The decimal mark, . or , where the table leaves it open.")] = None,
-    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
-    out: Annotated[Path | None, _option("DIR", "Write a report there, with figures and tables; or NAME.html.")] = None,
+    outcome: Annotated[list[str] | None, option("COL", "What was measured. Repeat for several.")] = None,
+    latency: Annotated[str | None, option("COL", "The latency, if its name does not say so.")] = None,
+    subject: Annotated[str | None, option("COL", "Who played, where people or bots played more than once.")] = None,
+    match: Annotated[str | None, option("COL", "The match, where several rows come from one.")] = None,
+    covariate: Annotated[list[str] | None, option("COL", "Another factor to allow for. Repeatable.")] = None,
+    interaction: Annotated[list[str] | None, option("COL", "A factor that may change latency's effect.")] = None,
+    model: Annotated[list[str] | None, option("[COL=]NAME", "line, logistic, count, ordinal or censored.")] = None,
+    limit: Annotated[list[str] | None, option("[COL=]N", "Values from here up were cut off by a limit.")] = None,
+    success: Annotated[str | None, option("VALUE", "The value of the outcome that is a win.")] = None,
+    margin: Annotated[list[str] | None, option("[COL=]N", "The least effect of 100 ms that matters.")] = None,
+    power: Annotated[float | None, option("P", "Take this as a pilot: size a study for this power (0.8).")] = None,
+    order: Annotated[str | None, option("COL", "When each trial ran, if not in the order of the rows.")] = None,
+    learning: Annotated[bool, flag("--learning", "Allow for a learning curve.")] = False,
+    practice: Annotated[int, option("N", "Leave out each subject's first N trials.")] = 0,
+    exclude: Annotated[list[str] | None, option("COL=VALUE", "Leave out these rows. Repeatable.")] = None,
+    delivered: Annotated[bool, flag("--delivered", "Fit a run on delivered latency, not requested.")] = False,
+    include_unfaithful: Annotated[bool, flag("--include-unfaithful", "Fit unfaithful trials too.")] = False,
+    compare: Annotated[bool, flag("--compare", "Give each source its own slope, and compare them.")] = False,
+    latency_unit: LatencyUnit = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    out: Annotated[Path | None, option("DIR", "Write a report there, with figures and tables; or NAME.html.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit outcomes against latency, in a run folder or in anyone's CSV, TSV, xlsx or Parquet table."""
@@ -132,7 +125,7 @@ def analyze(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, finished or not.")],
+    folder: RunFolder,
     as_json: JsonFlag = False,
 ) -> None:
     """Rebuild a run's report.html and trials.csv from its store, with figures (PDF, SVG) and tables (CSV, LaTeX)."""

@@ -11,6 +11,8 @@ import typer
 from ...emulator.errors import InputError
 from . import capture_models
 from . import capture_options as shared
+from .destinations import check_files_out
+from .options import Decimal, Missing, Scheduler, Sheet, seconds
 from .output import JsonFlag, note, say, say_json, warn
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ def record(
     interface: Annotated[str, typer.Option("--interface", "-i", help="The interface to record, or `any`.")],
     out: Annotated[Path, typer.Option(help="A new file: pcap if it ends in .pcap, and otherwise pcapng.")],
     capture_filter: Annotated[
-        str | None, typer.Option("--filter", "--capture-filter", help="A capture filter, such as 'udp port 27960'.")
+        str | None, typer.Option("--capture-filter", "-f", help="A capture filter, such as 'udp port 27960'.")
     ] = None,
     duration: Annotated[str | None, typer.Option(help="Such as 10min. By default, until Ctrl-C.")] = None,
     ring_files: Annotated[int | None, typer.Option(min=2, help="Keep only this many files, the newest.")] = None,
@@ -37,7 +39,7 @@ def record(
     """Record an interface. Traffic may start once `recording` is printed."""
     from ...captures import recording as recorder
 
-    duration_s = shared.seconds(duration, "--duration")
+    duration_s = seconds("--duration", duration)
     if duration_s == 0:
         raise InputError("--duration must be longer than zero; leave it out to record until Ctrl-C")
     if ring_mb and not ring_files:
@@ -49,7 +51,7 @@ def record(
         note(f"recording {interface}" + (f" for {duration}" if duration else "; Ctrl-C ends it"))
         recording.wait(duration_s)
     if recording.dropped:
-        warn(f"the recorder dropped {recording.dropped:,} packets; narrow --filter, or set --snap-length")
+        warn(f"the recorder dropped {recording.dropped:,} packets; narrow --capture-filter, or set --snap-length")
     if as_json:
         return say_json({"packets": recording.packets, "dropped": recording.dropped, "files": recording.files})
     files = ", ".join(map(str, recording.files))
@@ -67,9 +69,9 @@ def stats(
     figures: shared.Figures = None,
     tables: shared.Tables = None,
     manifest: Annotated[Path | None, typer.Option(help="A table that labels the files, one a row.")] = None,
-    sheet: Annotated[str | None, typer.Option(help="The manifest's sheet, in a workbook.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="The manifest's decimal mark, where that is unclear.")] = None,
-    missing: Annotated[list[str] | None, typer.Option(help="What stands for no value in the manifest.")] = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    missing: Missing = None,
     client: shared.Client = None,
     server: shared.Server = None,
     port: shared.Port = None,
@@ -82,7 +84,7 @@ def stats(
     timezone: Annotated[str, typer.Option(help="With --probes, the zone of the hours.")] = "UTC",
     idle: shared.Idle = "1s",
     top: Annotated[int, typer.Option(min=1, help="How many flows, the busiest, are printed and fitted.")] = 10,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to read files on.")] = None,
+    scheduler: Scheduler = None,
     engine: shared.EngineOption = shared.Engine.native,
     as_json: JsonFlag = False,
 ) -> None:
@@ -93,7 +95,7 @@ def stats(
 
     is_file = out is not None and out.suffix.lower() in (".html", ".csv", ".parquet")
     shared.check_folder(None if is_file else out, figures, tables)
-    shared.refuse_overwriting([out if is_file else None], [manifest, *(files or [])])
+    check_files_out([out if is_file else None], [manifest, *(files or [])])
     with shared.watching() as watch:
         survey = survey_captures(
             files or [],
@@ -104,7 +106,7 @@ def stats(
             probes_timezone=timezone if probes else None,
             scheduler=scheduler,
             watch=watch,
-            idle_s=shared.seconds(idle, "--idle"),
+            idle_s=seconds("--idle", idle),
             engine=engine.value,
             display_filter=display_filter,
         )
@@ -160,7 +162,7 @@ def packets(
     from ..traffic.export import table_format, write_packets
 
     table_format(out)
-    shared.refuse_overwriting([out], files)
+    check_files_out([out], files)
     with shared.watching() as watch:
         options = {"display_filter": display_filter, "fields": field or (), "progress": watch(str(files[0]))}
         table = read_capture(files, engine=engine.value, **options)
@@ -192,7 +194,7 @@ def delay(
     shared.check_folder(out, figures, tables)
     offset_ns = None
     if offset is not None:
-        size_s = shared.seconds(offset.lstrip("+-"), "--offset") or 0
+        size_s = seconds("--offset", offset.lstrip("+-")) or 0
         offset_ns = round(size_s * (-1e9 if offset.startswith("-") else 1e9))
     with shared.watching() as watch:
         options = {"engine": engine.value, "display_filter": display_filter, "progress": watch("both captures")}

@@ -2,7 +2,6 @@
 
 import io
 import signal
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +9,8 @@ import typer
 
 from ...emulator.errors import InputError, RunError
 from . import capture_options as shared
+from .destinations import check_files_out, new_run_folder
+from .options import NewRunFolder, Seed, seconds
 from .output import JsonFlag, note, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def model(
     fixed_bytes: Annotated[int, typer.Option(min=0, help="Payload bytes that do not grow with players.")] = 0,
     synthetic: Annotated[Path | None, typer.Option(help="Write a synthetic capture here, as pcap.")] = None,
     duration: Annotated[str, typer.Option(help="Of the synthetic capture.")] = "60s",
-    seed: Annotated[int, typer.Option(min=0, help="Of the synthetic capture.")] = 0,
+    seed: Seed = 0,
     figure: Annotated[Path | None, typer.Option(help="Draw the sizes here: .png, .svg or .pdf.")] = None,
     client: shared.Client = None,
     server: shared.Server = None,
@@ -47,7 +48,7 @@ def model(
     from ...captures.model import extrapolate, fit_model, is_model_file, load_model
     from ...captures.schedule import draw_schedule
 
-    shared.refuse_overwriting([out, synthetic, figure], [source, other])
+    check_files_out([out, synthetic, figure], [source, other])
     if (other or fixed_bytes) and not to_players:
         raise InputError("--with and --fixed-bytes are for extrapolating; give --to-players")
     if is_model_file(source):
@@ -58,7 +59,7 @@ def model(
             raise InputError(f"{source} is a model of {measured.players} players; --to-players extrapolates it")
         measured = measured.model_copy(update={"players": players or measured.players})
     else:
-        chosen, idle_s = shared.selection(client, server, port, start, end, True), shared.seconds(idle, "--idle") or 0
+        chosen, idle_s = shared.selection(client, server, port, start, end, True), seconds("--idle", idle) or 0
         with shared.watching() as watch:
             traffic = characterise_capture(
                 source, chosen, idle_s=idle_s, display_filter=display_filter, progress=watch(str(source))
@@ -70,7 +71,7 @@ def model(
     if to_players:
         models.append(extrapolate(measured, to_players, other=models[1] if other else None, fixed_bytes=fixed_bytes))
     result = models[-1]
-    schedule = draw_schedule(result, shared.seconds(duration, "--duration") or 0, seed) if synthetic else None
+    schedule = draw_schedule(result, seconds("--duration", duration) or 0, seed) if synthetic else None
     if figure:
         from ...analysis.figures.style import save_figure
         from ...analysis.figures.traffic import model_sizes
@@ -110,7 +111,7 @@ def _say_model(model: "TrafficModel") -> None:
 
 def replay(
     source: Source,
-    out: Annotated[Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")] = None,
+    out: NewRunFolder = None,
     duration: Annotated[str | None, typer.Option(help="By default 10s of a model, or all of a capture.")] = None,
     rtt: Annotated[str | None, typer.Option(help="The link's added round trip, such as 100ms.")] = None,
     jitter: Annotated[str | None, typer.Option(help="Its jitter each way, such as 5ms.")] = None,
@@ -129,7 +130,7 @@ def replay(
 
     settings = {"duration": duration, "players": to_players, "client": client, "port": port}
     link = {"rtt": rtt, "jitter": jitter, "loss": loss, "rate": rate}
-    out = out or Path("runs", f"replay-{datetime.now():%Y%m%d-%H%M%S}")
+    out = out or new_run_folder("replay")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run = run_replay(source, out, {k: v for k, v in settings.items() if v}, {k: v for k, v in link.items() if v}, seed)
     attempt = run.last_attempts[1]

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...emulator.errors import InputError
+from .destinations import check_folder_out
+from .options import seconds
 from .output import printable, progress_bar, say, say_table
 
 if TYPE_CHECKING:
@@ -43,17 +45,12 @@ Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Keep the flows
 Start = Annotated[str | None, typer.Option(help="Begin this long after the first packet, such as 30s.")]
 End = Annotated[str | None, typer.Option(help="End this long after the first packet, such as 5min.")]
 Idle = Annotated[str, typer.Option(help="A longer silence than this ends an active period.")]
-Figures = Annotated[list[FigureFormat] | None, typer.Option(help="Format of figures under --out: png unless given.")]
-Tables = Annotated[list[TableFormat] | None, typer.Option(help="Format of tables under --out: csv unless given.")]
-
-
-def seconds(text: str | None, option: str) -> float | None:
-    from ...emulator.units import parse_duration_s
-
-    try:
-        return None if text is None else parse_duration_s(text)
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
+Figures = Annotated[
+    list[FigureFormat] | None, typer.Option("--figure-format", help="Format of figures under --out: png unless given.")
+]
+Tables = Annotated[
+    list[TableFormat] | None, typer.Option("--table-format", help="Format of tables under --out: csv unless given.")
+]
 
 
 def selection(
@@ -61,27 +58,13 @@ def selection(
 ) -> "Selection":
     from ...captures.characterise import Selection
 
-    return Selection(client, server, port, seconds(start, "--start"), seconds(end, "--end"), drop_duplicates)
-
-
-def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    sources = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in sources:
-            raise InputError(f"{path} is also read or written by this command; choose another name")
-        sources.add(path.resolve())
+    return Selection(client, server, port, seconds("--start", start), seconds("--end", end), drop_duplicates)
 
 
 def check_folder(out: Path | None, figures: object, tables: object) -> None:
-    """Refuse, before any work, a folder that a report cannot go in."""
-    from ..store import STORE_NAME
-
     if out is None and (figures or tables):
-        raise InputError("--figures and --tables choose what is written under a folder; give it as --out")
-    if out is not None and out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; --out names a folder for the report, figures and tables")
-    if out is not None and (out / STORE_NAME).exists():
-        raise InputError(f"{out} is a run folder, with a report of its own; choose another --out")
+        raise InputError("--figure-format and --table-format choose what is written under a folder; give it as --out")
+    check_folder_out(out)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from .link import Engine
+from .options import Engine
 from .output import JsonFlag, note, say, say_json, say_table
 
 if TYPE_CHECKING:

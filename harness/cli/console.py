@@ -12,15 +12,13 @@ from typing import Annotated, Any
 import typer
 
 from ...emulator.errors import InputError
+from .options import Decimal, Missing, RunFolder, Sheet, StudyName, Testbed
 from .output import JsonFlag, note, say, say_json, warn
-from .run import TestbedOption
-from .study import StudyName, load
+from .study import load
 
 app = typer.Typer()
 session = typer.Typer(no_args_is_help=True, help="Start a game, import outcomes or withdraw a participant.")
 app.add_typer(session, name="session")
-
-RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")]
 
 
 def _rewrite_report(folder: Path) -> Path:
@@ -34,7 +32,7 @@ def console(
     name: StudyName,
     out: Annotated[Path, typer.Option(help="The run folder. One that holds this study's sessions is carried on.")],
     stations: Annotated[int, typer.Option(help="Trials at once, each with its own hosts and link.")] = 1,
-    testbed: TestbedOption = None,
+    testbed: Testbed = None,
     blind: Annotated[bool, typer.Option("--blind", help="Hide conditions and latency from the operator.")] = False,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Phones need one on their network.")
@@ -98,9 +96,9 @@ def import_(
     folder: RunFolder,
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="A trial column, and one for each outcome.")],
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite values that are there already.")] = False,
-    missing: Annotated[list[str] | None, typer.Option(help="A mark for a missing value.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark, where the file leaves it open.")] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Import outcomes by trial id."""

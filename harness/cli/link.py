@@ -3,29 +3,18 @@
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ...emulator.errors import InputError
+from .options import Engine, Testbed, duration_ns
 from .output import JsonFlag, note, say, say_json, say_table, warn
-from .run import TestbedOption
 
 if TYPE_CHECKING:
     from ...emulator.linkfile import LinkFile
 
 app = typer.Typer(no_args_is_help=True, help="Impair the packets that this router forwards.")
-
-Engine = Annotated[Literal["auto", "netem", "wire"] | None, typer.Option(help="In place of the file's own engine.")]
-
-
-def _duration_ns(flag: str, text: str, likely_unit: str = "ms") -> int:
-    from ...emulator.units import parse_duration_ns
-
-    try:
-        return parse_duration_ns(text, likely_unit)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from error
 
 
 def _say_status(status: dict[str, Any]) -> None:
@@ -66,10 +55,12 @@ def _dry_run(file: "LinkFile", interfaces: list[str], as_json: bool) -> None:
 def apply(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A link file.")],
     duration: Annotated[
-        str | None, typer.Option("--for", help="Take the rules off after this long, such as 10m.")
+        str | None, typer.Option("--for", "--duration", help="Take the rules off after this long, such as 10min.")
     ] = None,
     engine: Engine = None,
-    interface: Annotated[list[str] | None, typer.Option(help="An interface to use; give it once for each.")] = None,
+    interface: Annotated[
+        list[str] | None, typer.Option("--interface", "-i", help="An interface to use. Repeatable.")
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Set aside queues that LagLab did not make.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, with tc commands for netem.")] = False,
     as_json: JsonFlag = False,
@@ -78,7 +69,7 @@ def apply(
     from ...emulator.control import apply_rules
     from ...emulator.linkfile import load_link_file
 
-    for_s = None if duration is None else _duration_ns("--for", duration, "m") / 1e9
+    for_s = None if duration is None else duration_ns("--for", duration, "min") / 1e9
     if for_s == 0:
         raise InputError("--for must be longer than zero; leave it out to keep the rules until `laglab link clear`")
     file = load_link_file(path, engine)
@@ -133,7 +124,7 @@ def calibrate(
     rtt: Annotated[list[str] | None, typer.Option(help="A round trip to try; by default 0 to 1500ms.")] = None,
     tolerance: Annotated[str, typer.Option(help="For the median error of the round trip.")] = "1ms",
     engine: Engine = None,
-    where: TestbedOption = None,
+    testbed: Testbed = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a testbed's own round trip, and its error across a sweep. Exits 1 outside the tolerance."""
@@ -143,9 +134,9 @@ def calibrate(
     from ..testbeds.seam import open_testbed
 
     levels = [round(make_link(rtt=text).rtt_ms * 1e6) for text in rtt or ["0ms", "10ms", "100ms", "400ms", "1500ms"]]
-    tolerance_ns = _duration_ns("--tolerance", tolerance)
-    with closing(open_testbed(settings_for(where, TestbedSettings(engine=engine or "auto")))) as testbed:
-        result = calibrate(testbed, levels, tolerance_ns)
+    tolerance_ns = duration_ns("--tolerance", tolerance)
+    with closing(open_testbed(settings_for(testbed, TestbedSettings(engine=engine or "auto")))) as opened:
+        result = calibrate(opened, levels, tolerance_ns)
     if as_json:
         say_json({**asdict(result), "ok": result.ok})
     else:

@@ -4,31 +4,20 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ...emulator.errors import InputError
+from .destinations import new_run_folder
+from .options import Lanes, NewRunFolder, Scheduler, StudyName, Testbed
 from .output import JsonFlag, note, say, say_json, say_table, warn
-from .study import Lanes, StudyName, load, span
+from .study import load, span
 
 if TYPE_CHECKING:
-    from ...experiments.study import Study
     from ..runner import Progress
 
 app = typer.Typer()
-
-TestbedOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="An inventory of real machines, or `vagrant`, or `local`.")
-]
-
-
-def _new_folder(study: "Study") -> Path:
-    name = "".join(letter if letter.isalnum() else "-" for letter in study.name)[:60]
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    return next(path for n in range(1, 10**6) if not (path := Path("runs", stem if n == 1 else f"{stem}-{n}")).exists())
 
 
 @contextmanager
@@ -62,19 +51,19 @@ def _watching() -> Iterator[Callable[["Progress"], None]]:
 @app.command()
 def run(
     name: StudyName,
-    out: Annotated[Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")] = None,
+    out: NewRunFolder = None,
     lanes: Lanes = None,
     resume: Annotated[bool, typer.Option("--resume", help="Run what is missing from the folder.")] = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --resume, redo failed trials.")] = False,
-    testbed: TestbedOption = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to run trials on.")] = None,
+    testbed: Testbed = None,
+    scheduler: Scheduler = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a study, and write its report."""
     if (resume or retry_failed) and not (resume and out):
         raise InputError("to go on with a run, give both --resume and its folder as --out")
     study = load(name)
-    out = out or _new_folder(study)
+    out = out or new_run_folder(study.name)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from ..report import write_report

@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...emulator.errors import InputError
+from .options import Lanes, StudyName
 from .output import JsonFlag, note, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
     from ...experiments.study import Study
 
 app = typer.Typer()
-
-StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a shipped study.")]
-Lanes = Annotated[int | None, typer.Option(help="Trials at once. By default, what suits the workload and machine.")]
 
 
 def load(name: str) -> "Study":

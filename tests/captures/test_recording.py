@@ -87,7 +87,7 @@ def test_a_ring_keeps_the_newest_files(inside):
 def test_the_command_ends_after_its_duration_and_refuses_bad_input(inside, tmp_path):
     script = """
         results = []
-        for arguments in (["--duration", "0.2s"], ["--filter", "udp.port == 5"], ["-i", "absent0"]):
+        for arguments in (["--duration", "0.2s"], ["--capture-filter", "udp.port == 5"], ["-i", "absent0"]):
             process, line = command("--out", f"{len(results)}.pcap", *arguments)
             results.append([process.wait(), line])
         print(json.dumps(results))

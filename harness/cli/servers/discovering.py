@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ....emulator.errors import InputError
+from ..destinations import check_folder_out, check_text_out
+from ..options import Decimal, LatencyUnit, Missing, Seed, Sheet, flag, milliseconds, option
 from ..output import JsonFlag, note, progress_bar, say, say_json, warn
 from . import options as o
 
@@ -43,26 +45,26 @@ def discover(
     table: Annotated[
         Path | None, typer.Argument(metavar="[TABLE]", help="A row a server: address, rtt_ms, and what else is known.")
     ] = None,
-    strategy: Annotated[list[str] | None, o.option("NAME", f"{_STRATEGIES}; or all. Repeatable.")] = None,
-    threshold: Annotated[str, o.option("TIME", "The longest playable round trip.")] = "200ms",
+    strategy: Annotated[list[str] | None, option("NAME", f"{_STRATEGIES}; or all. Repeatable.")] = None,
+    threshold: Annotated[str, option("TIME", "The longest playable round trip.")] = "200ms",
     master: o.Masters = None,
     wanted: o.Filter = "",
-    live: Annotated[bool, o.flag("--live", "Probe the table's servers. --master implies it.")] = False,
-    game: Annotated[str | None, o.option("NAME", f"{o.GAME_NAMES}. Needed when live.")] = None,
-    prefixes: Annotated[list[Path] | None, o.option("FILE", "A prefix table or MaxMind file. Repeatable.")] = None,
-    origin: Annotated[str | None, o.option("LAT,LON", "Where the client is, for geographic order.")] = None,
-    client: Annotated[str | None, o.option("NAME", "Whose rows, where the table has several clients'.")] = None,
-    tune: Annotated[list[str] | None, o.option("NAME=N", "Set a constant, such as window=50. Repeatable.")] = None,
-    no_stop: Annotated[bool, o.flag("--no-stop", "Go on to the end of the list.")] = False,
+    live: Annotated[bool, flag("--live", "Probe the table's servers. --master implies it.")] = False,
+    game: Annotated[str | None, option("NAME", f"{o.GAME_NAMES}. Needed when live.")] = None,
+    prefixes: Annotated[list[Path] | None, option("FILE", "A prefix table or MaxMind file. Repeatable.")] = None,
+    origin: Annotated[str | None, option("LAT,LON", "Where the client is, for geographic order.")] = None,
+    client: Annotated[str | None, option("NAME", "Whose rows, where the table has several clients'.")] = None,
+    tune: Annotated[list[str] | None, option("NAME=N", "Set a constant, such as window=50. Repeatable.")] = None,
+    no_stop: Annotated[bool, flag("--no-stop", "Go on to the end of the list.")] = False,
     pace: o.Pace = 140,
     timeout: o.Timeout = "1s",
-    retries: Annotated[int, o.option("N", "Further tries after a timeout, when live.")] = 0,
-    seed: o.Seed = 0,
-    unit: o.Unit = None,
-    missing: o.Missing = None,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
-    out: Annotated[Path | None, o.option("DIR", "Write a report, the playable servers and every probe.")] = None,
+    retries: Annotated[int, option("N", "Further tries after a timeout, when live.")] = 0,
+    seed: Seed = 0,
+    latency_unit: LatencyUnit = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    out: Annotated[Path | None, option("DIR", "Write a report, the playable servers and every probe.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Find the playable servers with few probes: live, or offline against a table."""
@@ -73,7 +75,7 @@ def discover(
     from ...servers import discovery
     from ...servers.probing import list_servers
 
-    o.check_folder_out(out, table, *prefixes or ())
+    check_folder_out(out, [table, *(prefixes or ())])
     names, live = (
         [name if name == "all" else check_strategy(name) for name in strategy or ["adaptive"]],
         live or bool(master),
@@ -81,9 +83,9 @@ def discover(
     if live and game is None:
         raise InputError(f"say which --game: {o.GAME_NAMES}")
     game, pacing, place = (game or "quake3").lower(), o.pacing_of(pace, timeout, retries), _origin(origin)
-    goal = Goal(o.milliseconds("--threshold", threshold), auto_stop=not no_stop, seed=seed).tuned(tune or ())
+    goal = Goal(milliseconds("--threshold", threshold), auto_stop=not no_stop, seed=seed).tuned(tune or ())
     discovery.check_patience(goal, pacing)
-    known = table and read_servers(table, client=client, **o.reading(unit, missing, decimal, sheet))
+    known = table and read_servers(table, client=client, **o.reading(latency_unit, missing, decimal, sheet))
     if master:
         known = discovery.table_of(list_servers(master, game_named(game), pacing, wanted, warn), known, game)
     if not known:
@@ -111,22 +113,22 @@ def discover(
 
 
 def generate(
-    out: Annotated[Path, o.option("CSV", "The table to write.")],
-    servers: Annotated[int, o.option("N", "Up to 36,000.")] = 2000,
-    sites: Annotated[int | None, o.option("N", "Sites to generate; 200 by default.")] = None,
-    matrix: Annotated[Path | None, o.option("FILE", "Take the sites from these round trips instead.")] = None,
-    unit: o.Unit = None,
-    client: Annotated[str | None, o.option("SITE", "Where the client is; by default the seed draws a site.")] = None,
-    seed: o.Seed = 0,
+    out: Annotated[Path, option("CSV", "The table to write.")],
+    servers: Annotated[int, option("N", "Up to 36,000.")] = 2000,
+    sites: Annotated[int | None, option("N", "Sites to generate; 200 by default.")] = None,
+    matrix: Annotated[Path | None, option("FILE", "Take the sites from these round trips instead.")] = None,
+    latency_unit: LatencyUnit = None,
+    client: Annotated[str | None, option("SITE", "Where the client is; by default the seed draws a site.")] = None,
+    seed: Seed = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a generated Internet's servers as a table, for `discover` to search offline."""
     from ....analysis.tables import write_csv
     from ...servers.discovery import generated_table
 
-    o.check_file_out(out, matrix)
+    check_text_out([out], [matrix])
     table = generated_table(
-        Path(), client, servers=servers, sites=sites, matrix=matrix and str(matrix), unit=unit, seed=seed
+        Path(), client, servers=servers, sites=sites, matrix=matrix and str(matrix), unit=latency_unit, seed=seed
     )
     write_csv(table, out)
     counts = {"servers": len(table), "sites": table["site"].nunique(), "ases": table["asn"].nunique()}

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ....emulator.errors import RunError
+from ..destinations import check_folder_out, check_text_out
+from ..options import Decimal, LatencyUnit, Missing, Seed, Sheet, flag, milliseconds, option
 from ..output import JsonFlag, note, say, say_json, warn
 from . import options as o
 
@@ -22,28 +24,28 @@ def select(
         list[Path],
         typer.Argument(metavar="SOURCE...", help="Tables, probe runs, qstat's XML files, or folders of those."),
     ],
-    member: Annotated[list[str] | None, o.option("CLIENT", "One of the group; by default all. Repeatable.")] = None,
-    rank: Annotated[str, o.option("class|worst", "By class and then mean, or by the worst ping.")] = "class",
-    good_mean: Annotated[str, o.option("TIME", "The highest mean ping that is good.")] = "200ms",
-    good_sd: Annotated[str, o.option("TIME", "The highest standard deviation that is good.")] = "100ms",
-    okay_mean: Annotated[str, o.option("TIME", "The highest mean ping that is okay.")] = "400ms",
-    okay_sd: Annotated[str, o.option("TIME", "The highest standard deviation that is okay.")] = "300ms",
-    client_from: Annotated[str | None, o.option("file|folder", "What is named for the client of a qstat file.")] = None,
-    unit: o.Unit = None,
-    missing: o.Missing = None,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
-    out: Annotated[Path | None, o.option("DIR", "Write a report, with its figures and tables.")] = None,
+    client: Annotated[list[str] | None, option("NAME", "One of the group; by default all. Repeatable.")] = None,
+    rank: Annotated[str, option("class|worst", "By class and then mean, or by the worst ping.")] = "class",
+    good_mean: Annotated[str, option("TIME", "The highest mean ping that is good.")] = "200ms",
+    good_sd: Annotated[str, option("TIME", "The highest standard deviation that is good.")] = "100ms",
+    okay_mean: Annotated[str, option("TIME", "The highest mean ping that is okay.")] = "400ms",
+    okay_sd: Annotated[str, option("TIME", "The highest standard deviation that is okay.")] = "300ms",
+    client_from: Annotated[str | None, option("file|folder", "What is named for the client of a qstat file.")] = None,
+    latency_unit: LatencyUnit = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    out: Annotated[Path | None, option("DIR", "Write a report, with its figures and tables.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Rank servers for a group, by playability and fairness."""
     from ....analysis.servers.selection import Thresholds, members_of, select_servers
     from ...servers.sources import gather_observations
 
-    o.check_folder_out(out, *sources)
+    check_folder_out(out, sources)
     limits = {"--good-mean": good_mean, "--good-sd": good_sd, "--okay-mean": okay_mean, "--okay-sd": okay_sd}
-    thresholds, group = Thresholds(*(o.milliseconds(*limit) for limit in limits.items())), member or ()
-    gathered = gather_observations(sources, client_from=client_from, **o.reading(unit, missing, decimal, sheet))
+    thresholds, group = Thresholds(*(milliseconds(*limit) for limit in limits.items())), client or ()
+    gathered = gather_observations(sources, client_from=client_from, **o.reading(latency_unit, missing, decimal, sheet))
     ranked = select_servers(gathered.observations, group=group, thresholds=thresholds, rank=rank)
     members = members_of(gathered.observations, group)
     for text in gathered.notes:
@@ -91,25 +93,24 @@ def _say_prediction(found: "Prediction") -> None:
 
 def predict(
     matrix: _MatrixPath,
-    out: Annotated[Path | None, o.option("CSV", "Write the matrix whole, in the same form.")] = None,
-    method: Annotated[str, o.option("robust|vivaldi", "A robust fit with a local correction, or Vivaldi.")] = "robust",
-    neighbours: Annotated[int | None, o.option("N", "Keep N measurements a node, and judge by the rest.")] = None,
-    no_check: Annotated[bool, o.flag("--no-check", "Skip the second fit, which estimates the error.")] = False,
-    coordinates: Annotated[Path | None, o.option("CSV", "Write each node's coordinate.")] = None,
-    seed: o.Seed = 0,
-    unit: o.Unit = None,
-    missing: o.Missing = None,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    out: Annotated[Path | None, option("CSV", "Write the matrix whole, in the same form.")] = None,
+    method: Annotated[str, option("robust|vivaldi", "A robust fit with a local correction, or Vivaldi.")] = "robust",
+    neighbours: Annotated[int | None, option("N", "Keep N measurements a node, and judge by the rest.")] = None,
+    no_check: Annotated[bool, flag("--no-check", "Skip the second fit, which estimates the error.")] = False,
+    coordinates: Annotated[Path | None, option("CSV", "Write each node's coordinate.")] = None,
+    seed: Seed = 0,
+    latency_unit: LatencyUnit = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Predict the round trips that were not measured."""
     from ....analysis.servers import prediction
     from ....analysis.servers.matrix import read_matrix, write_coordinates, write_matrix
 
-    o.check_file_out(out, matrix)
-    o.check_file_out(coordinates, matrix)
-    known = read_matrix(matrix, **o.reading(unit, missing, decimal, sheet))
+    check_text_out([out, coordinates], [matrix])
+    known = read_matrix(matrix, **o.reading(latency_unit, missing, decimal, sheet))
     for text in known.notes:
         warn(text)
     found = prediction.predict(known, method=method, neighbours=neighbours, check=not no_check, seed=seed)
@@ -125,16 +126,16 @@ def predict(
 
 def match(
     matrix: _MatrixPath,
-    size: Annotated[int | None, o.option("N", "Find the N players of least diameter.")] = None,
-    diameter: Annotated[str | None, o.option("TIME", "Find the largest group within it, or limit --size.")] = None,
-    method: Annotated[str, o.option("NAME", "search, quality-threshold, complete-linkage or newcomers.")] = "search",
-    everyone: Annotated[bool, o.flag("--all", "Go on making groups from the players who are left.")] = False,
-    groups: Annotated[Path | None, o.option("TABLE", "Columns player and group; the rest join as newcomers.")] = None,
-    unit: o.Unit = None,
-    missing: o.Missing = None,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
-    out: Annotated[Path | None, o.option("CSV", "Write each matched player's group.")] = None,
+    size: Annotated[int | None, option("N", "Find the N players of least diameter.")] = None,
+    diameter: Annotated[str | None, option("TIME", "Find the largest group within it, or limit --size.")] = None,
+    method: Annotated[str, option("NAME", "search, quality-threshold, complete-linkage or newcomers.")] = "search",
+    everyone: Annotated[bool, flag("--all", "Go on making groups from the players who are left.")] = False,
+    groups: Annotated[Path | None, option("TABLE", "Columns player and group; the rest join as newcomers.")] = None,
+    latency_unit: LatencyUnit = None,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    out: Annotated[Path | None, option("CSV", "Write each matched player's group.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Group players so that the largest delay between two of a group is small."""
@@ -142,9 +143,12 @@ def match(
     from ....analysis.servers.groups import read_groups, write_groups
     from ....analysis.servers.matrix import read_matrix
 
-    o.check_file_out(out, matrix)
-    diameter_ms = None if diameter is None else o.milliseconds("--diameter", diameter)
-    known, formed = read_matrix(matrix, **o.reading(unit, missing, decimal, sheet)), groups and read_groups(groups)
+    check_text_out([out], [matrix])
+    diameter_ms = None if diameter is None else milliseconds("--diameter", diameter)
+    known, formed = (
+        read_matrix(matrix, **o.reading(latency_unit, missing, decimal, sheet)),
+        groups and read_groups(groups),
+    )
     found = matching.match(known, size=size, diameter_ms=diameter_ms, method=method, everyone=everyone, groups=formed)
     for text in known.notes:
         warn(text)

@@ -1,13 +1,9 @@
 """The options that several `laglab servers` commands share, and how their tables print."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from ....emulator.errors import InputError
-from ....emulator.units import NS_PER_MS, parse_duration_ns
+from ..options import milliseconds, option
 from ..output import say_table
 
 if TYPE_CHECKING:
@@ -16,67 +12,22 @@ if TYPE_CHECKING:
     from ....experiments.probes.prober import Pacing
 
 
-def option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
-def flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
-
-
 GAME_NAMES = "quake3, openarena, enemy-territory, source, doom3 or quake4"
 Masters = Annotated[list[str] | None, option("HOST[:PORT]", "A master to list servers from. Repeatable.")]
-Filter = Annotated[str, typer.Option("--filter", metavar="TEXT", help="A filter in the master's own words.")]
+Filter = Annotated[str, option("TEXT", "A filter in the master's own words.", "--master-filter")]
 Pace = Annotated[float, option("N", "Probes a second, retries included.")]
 Timeout = Annotated[str, option("TIME", "How long each try waits.")]
 Retries = Annotated[int, option("N", "Further tries after a timeout.")]
-Seed = Annotated[int, typer.Option(metavar="N", min=0, help="For whatever is drawn at random.")]
-Unit = Annotated[str | None, option("ms|s|us", "The unit of round trips, where the file gives none.")]
-Missing = Annotated[list[str] | None, option("MARK", "A mark for a missing value, such as -1. Repeatable.")]
-Decimal = Annotated[str | None, option(".|,", "The decimal mark, where the file leaves it open.")]
-Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
 
 
 def reading(unit: str | None, missing: list[str] | None, decimal: str | None, sheet: str | None) -> dict[str, Any]:
     return {"unit": unit, "missing": missing or (), "decimal": decimal, "sheet": sheet}
 
 
-def milliseconds(name: str, text: str) -> float:
-    try:
-        return parse_duration_ns(text) / NS_PER_MS
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-
-
 def pacing_of(pace: float, timeout: str, retries: int) -> "Pacing":
     from ....experiments.probes.prober import Pacing
 
     return Pacing(pace, milliseconds("--timeout", timeout) / 1000, retries)
-
-
-def check_file_out(out: Path | None, *inputs: Path | None) -> None:
-    """Refuse, before any work, an output that cannot be written or that would replace an input."""
-    if out is None:
-        return
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder; name a file")
-    if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".json"):
-        raise InputError(f"--out {out} would hold plain text; give it a name that ends in .csv")
-    if out.exists() and any(source and source.exists() and out.samefile(source) for source in inputs):
-        raise InputError(f"--out {out} is also the input; choose another name")
-    if not next(folder for folder in out.absolute().parents if folder.exists()).is_dir():
-        raise InputError(f"--out {out} lies under something that is not a folder")
-
-
-def check_folder_out(out: Path | None, *inputs: Path | None) -> None:
-    if out is None:
-        return
-    if not next(folder for folder in (out, *out.absolute().parents) if folder.exists()).is_dir():
-        raise InputError(f"--out {out} is not a folder")
-    if (out / "results.sqlite").exists():
-        raise InputError(f"--out {out} holds a run, whose report would be replaced; choose another folder")
-    if any(source and source.is_file() and source.resolve().is_relative_to(out.resolve()) for source in inputs):
-        raise InputError(f"--out {out} holds an input, which might be replaced; choose another folder")
 
 
 def records(table: "pd.DataFrame") -> list[dict[str, Any]]:

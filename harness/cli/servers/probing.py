@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ....emulator.errors import InputError, RunError
+from ..destinations import check_text_out
+from ..options import flag, option
 from ..output import JsonFlag, note, progress_bar, say_json, warn
 from . import options as o
 
@@ -28,16 +30,16 @@ def _say(probes: "list[Probe]", rows: list[dict[str, Any]], details: bool, as_js
 
 def probe(
     servers: Annotated[list[str] | None, typer.Argument(metavar="[HOST[:PORT]]...", help="Servers to probe.")] = None,
-    game: Annotated[str | None, o.option("NAME", f"{o.GAME_NAMES}.")] = None,
+    game: Annotated[str | None, option("NAME", f"{o.GAME_NAMES}.")] = None,
     master: o.Masters = None,
     wanted: o.Filter = "",
     listed: Annotated[Path | None, typer.Option("--list", metavar="FILE", help="Servers, one a line.")] = None,
-    read: Annotated[list[Path] | None, o.option("PATH", "Send nothing: read qstat's XML, a file or a folder.")] = None,
-    details: Annotated[bool, o.flag("--details", "Ask also for players and rules, for --json and XML.")] = False,
+    read: Annotated[list[Path] | None, option("PATH", "Send nothing: read qstat's XML, a file or a folder.")] = None,
+    details: Annotated[bool, flag("--details", "Ask also for players and rules, for --json and XML.")] = False,
     pace: o.Pace = 140,
     timeout: o.Timeout = "1s",
     retries: o.Retries = 2,
-    out: Annotated[Path | None, o.option("FILE", "Write CSV, or qstat's XML if the name ends in .xml.")] = None,
+    out: Annotated[Path | None, option("FILE", "Write CSV, or qstat's XML if the name ends in .xml.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Ask game servers for their state, and time their answers."""
@@ -45,7 +47,7 @@ def probe(
     from ....experiments.probes.prober import probe_servers
     from ...servers import probing
 
-    o.check_file_out(out, listed, *read or ())
+    check_text_out([out], [listed, *(read or ())])
     if bool(read) == bool(servers or master or listed):
         raise InputError("name servers, --master or --list to probe, or else files to --read; no address is built in")
     as_xml = out is not None and out.suffix.lower() == ".xml"

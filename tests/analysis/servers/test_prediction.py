@@ -71,7 +71,7 @@ def test_a_matrix_is_written_whole_in_the_form_that_it_came_in(tmp_path, given, 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
-    [("0,0.1\n0.1,0\n", "--unit s"), ("0,5,6\n5,0,7\n", "not square"), (",a,a\na,0,5\na,5,0\n", "two nodes")],
+    [("0,0.1\n0.1,0\n", "--latency-unit s"), ("0,5,6\n5,0,7\n", "not square"), (",a,a\na,0,5\na,5,0\n", "two nodes")],
 )
 def test_a_doubtful_matrix_is_refused(tmp_path, text, complaint):
     (tmp_path / "in").write_text(text)

@@ -80,7 +80,7 @@ def test_probe_and_discover_work_live_from_a_master(laglab_link, tmp_path):
     [
         (["probe", "--game", "quake3"], "no address is built in"),
         (["discover", "--threshold", "200"], '"200ms"'),
-        (["predict", "m.csv", "--out", "m.csv"], "also the input"),
+        (["predict", "m.csv", "--out", "m.csv"], "also read or written"),
         (["match", "m.csv"], "--size"),
     ],
 )

@@ -27,7 +27,7 @@ def test_stats_prints_each_flow_as_json_and_as_text(laglab, games):
 def test_a_labelled_folder_gives_a_report_figures_and_tables_in_which_text_stays_text(laglab, games, tmp_path):
     (games / "a1.pcap").rename(games / "<b>$x^$.pcap")
     (games / "labels.csv").write_text("file,map\n<b>$x^$.pcap,=1+1\nb1.pcap,<script>\x1b[2J\n")
-    formats = ["--figures", "svg", "--figures", "pdf", "--tables", "csv", "--tables", "parquet"]
+    formats = ["--figure-format", "svg", "--figure-format", "pdf", "--table-format", "csv", "--table-format", "parquet"]
     done = laglab("capture", "stats", "--manifest", games / "labels.csv", "--out", out := tmp_path / "out", *formats)
     page = (out / "report.html").read_text()
     assert ("\x1b" in done.stdout, "<script>" in page, "<b>$" in page, page.count("<img")) == (False, False, False, 7)

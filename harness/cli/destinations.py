@@ -1,0 +1,59 @@
+"""Where a command writes: naming a new run folder, and refusing before any work a place that would lose something."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from ...emulator.errors import InputError
+
+
+def new_run_folder(name: str) -> Path:
+    plain = "".join(letter if letter.isalnum() else "-" for letter in name).strip("-")[:40] or "run"
+    stem = f"{plain}-{datetime.now():%Y%m%d-%H%M%S}"
+    paths = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def _check_lies_in_folders(path: Path) -> None:
+    if not next(folder for folder in path.absolute().parents if folder.exists()).is_dir():
+        raise InputError(f"{path} lies under something that is not a folder")
+
+
+def _is_same(a: Path, b: Path) -> bool:
+    return a.samefile(b) if a.exists() and b.exists() else os.path.realpath(a) == os.path.realpath(b)
+
+
+def check_files_out(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    taken = list(filter(None, inputs))
+    for path in filter(None, outputs):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a file")
+        if any(_is_same(path, other) for other in taken):
+            raise InputError(f"{path} is also read or written by this command; choose another name")
+        _check_lies_in_folders(path)
+        taken.append(path)
+
+
+def check_text_out(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """For tables that are written only as text."""
+    for path in (outputs := list(filter(None, outputs))):
+        if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".json"):
+            raise InputError(f"{path} would hold plain text; give it a name that ends in .csv")
+    check_files_out(outputs, inputs)
+
+
+def check_folder_out(out: Path | None, inputs: Iterable[Path | None] = ()) -> None:
+    """For a report with its figures and tables."""
+    from ..store import STORE_NAME
+
+    if out is None:
+        return
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; --out names a folder for the report, figures and tables")
+    _check_lies_in_folders(out)
+    if (out / STORE_NAME).exists():
+        raise InputError(f"{out} is a run folder, with a report of its own; choose another --out")
+    if any(path.is_file() and path.resolve().is_relative_to(out.resolve()) for path in filter(None, inputs)):
+        raise InputError(f"{out} holds an input, which might be replaced; choose another --out")

@@ -1,0 +1,48 @@
+"""The options that several commands take, each declared once, so that one flag means one thing."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ...emulator.errors import InputError
+from ...emulator.units import NS_PER_MS, NS_PER_S, parse_duration_ns
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a shipped study.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, finished or not.")]
+NewRunFolder = Annotated[Path | None, option("DIR", "The run folder. By default, a new one under runs/.")]
+Lanes = Annotated[int | None, option("N", "Trials at once. By default, what suits the workload and machine.")]
+Testbed = Annotated[str | None, option("FILE", "An inventory of real machines, or `vagrant`, or `local`.")]
+Scheduler = Annotated[str | None, option("ADDRESS", "A Dask cluster to spread the work over.")]
+Engine = Annotated[Literal["auto", "netem", "wire"] | None, typer.Option(help="In place of the file's own engine.")]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="For whatever is drawn at random.")]
+
+LatencyUnit = Annotated[str | None, option("us|ms|s", "The unit of latency, where the file gives none.")]
+Missing = Annotated[list[str] | None, option("MARK", "A table's mark for a missing value, such as -1. Repeatable.")]
+Decimal = Annotated[str | None, option(".|,", "A table's decimal mark, where the file leaves it open.")]
+Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
+
+
+def duration_ns(name: str, text: str, likely_unit: str = "ms") -> int:
+    """The value of the flag `name`."""
+    try:
+        return parse_duration_ns(text, likely_unit)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def milliseconds(name: str, text: str) -> float:
+    return duration_ns(name, text) / NS_PER_MS
+
+
+def seconds(name: str, text: str | None) -> float | None:
+    return None if text is None else duration_ns(name, text, "s") / NS_PER_S
