@@ -11,8 +11,6 @@ from ...emulator.units import NS_PER_MS, NS_PER_S, parse_duration_ns
 from ..workload import Seconds, Workload
 from .profile import PROFILES, Profile, Style
 
-START_WITHIN_S = 30
-
 
 def span(shortest: str, longest: str) -> BeforeValidator:
     """Check that a setting such as `"100ms"` is whole milliseconds within its limits. It goes with `Seconds`."""

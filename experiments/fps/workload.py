@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..bots.settings import START_WITHIN_S, BotWorkload, means, span
-from ..workload import Outcome, Result, Seconds, Stage, last_json, wait_finished, wait_listening
+from ..bots.match import run_match
+from ..bots.settings import BotWorkload, means, span
+from ..workload import Outcome, Result, Seconds, Stage
 from .match import Launch, Match, Rounding
 from .protocol import PORT, SILENCE_S
 
@@ -35,18 +36,11 @@ class Shooter(BotWorkload):
         return Match(**self.model_dump(include=same), **spans)
 
     def run(self, stage: Stage) -> Result:
-        def argv(module: str, launch: Launch) -> list[str]:
-            return [stage.python, "-m", f"{__package__}.{module}", launch.encode()]
-
         launch = Launch(self.match(), stage.server.address, PORT, stage.seed, 0, self.profile())
-        processes = [stage.server.start(argv("server", launch), name="server")]
-        wait_listening(stage.server, PORT, processes[0], START_WITHIN_S)
-        for player, client in enumerate(stage.clients):
-            processes.append(client.start(argv("client", replace(launch, player=player)), name=f"player{player + 1}"))
-        wait_finished(processes, self.duration + 3 * SILENCE_S)
-        reports = [last_json(process) for process in processes]
-        faults = [fault for report in reports for fault in report["faults"]]
-        return Result(means(reports[0]["players"]), reports[0]["players"], faults, reports[0]["story"])
+        server = [f"{__package__}.server", launch.encode()]
+        clients = [[f"{__package__}.client", replace(launch, player=n).encode()] for n in range(self.players)]
+        report, faults = run_match(stage, "server", server, clients, PORT, self.duration + 3 * SILENCE_S)
+        return Result(means(report["players"]), report["players"], faults, report["story"])
 
     def client_count(self) -> int:
         return self.players
@@ -62,6 +56,9 @@ class Shooter(BotWorkload):
 
     def expected_s(self, rtt_s: float) -> float:
         return self.duration + 1 + 3 * rtt_s
+
+    def keeps_time(self) -> bool:
+        return True
 
     def lanes_per_core(self) -> float:
         packets_per_s = self.players * (1 / self.frame + min(self.snapshot_rate, 1 / self.tick))

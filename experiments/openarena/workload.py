@@ -9,7 +9,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ..bots.settings import START_WITHIN_S, span
+from ..bots.match import START_WITHIN_S
+from ..bots.settings import span
 from ..workload import Outcome, Result, Seconds, Stage, TrialFailed, Workload, last_json, wait_finished, wait_listening
 from .observer import JOIN_WITHIN_S, PLAYER, PORT, SERVER_HOME, SETTLE_S
 
@@ -133,6 +134,9 @@ class OpenArena(Workload):
             "kills": Outcome("Kills", kind="count"),
             "deaths": Outcome("Deaths", kind="count"),
         }
+
+    def keeps_time(self) -> bool:
+        return True
 
     def played_by(self) -> str:
         return "bots"

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from .tech_tree import JOBS, TOWN_HALL, WORKER
 from .world import MAKE, STEP_MS, Order, Point, World, toward
 
-MAX_PLAYERS = 4
 MAX_PACE = 100
 WORKERS = 4
 SPEED = 200
@@ -92,8 +91,8 @@ class BuildWorld(World):
 
     def __init__(self, seed: int, seats: int, pace: int = 1) -> None:
         super().__init__(seed, seats)
-        if not 1 <= seats <= MAX_PLAYERS or not 1 <= pace <= MAX_PACE:
-            raise ValueError(f"build has 1 to {MAX_PLAYERS} players, and a pace of 1 to {MAX_PACE}")
+        if not 1 <= pace <= MAX_PACE:
+            raise ValueError(f"build has a pace of 1 to {MAX_PACE}")
         self.bases = [Base(pace) for _ in range(seats)]
 
     def obey(self, seat: int, order: Order) -> None:

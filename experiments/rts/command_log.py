@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ...emulator.errors import InputError, RunError
+from ...emulator.textfile import read_text
 from .lockstep import Lockstep
 from .match import Match
 from .w3gs import Action, GameError
@@ -16,7 +17,7 @@ from .world import World
 
 LOG_NAME = "commands.json"
 FORMAT = 1
-MAX_BYTES = 20_000_000
+MAX_BYTES = 20 << 20
 MAX_GAME_MS = 6 * 3_600_000
 
 
@@ -27,21 +28,15 @@ def write_log(path: Path, match: Match, game: Lockstep) -> None:
 
 
 def _read(path: Path) -> dict:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB, which no command log is")
+    content = read_text(path, MAX_BYTES)
     try:
         log = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a command log, which is JSON: {error}") from None
-    if not isinstance(log, dict) or not isinstance(log.get("format"), int):
+    if not isinstance(log, dict) or not isinstance(log.get("format"), int) or log["format"] < 1:
         raise InputError(f"{path} is not a command log: it states no format")
-    if log["format"] != FORMAT:
-        raise InputError(f"{path} has format {log['format']}, and this version of LagLab reads format {FORMAT}")
+    if log["format"] > FORMAT:
+        raise InputError(f"{path} has format {log['format']}, and this LagLab reads up to {FORMAT}; upgrade LagLab")
     return log
 
 
@@ -61,7 +56,7 @@ def replay(path: Path) -> World:
     except KeyError as error:
         raise InputError(f"{path} is a damaged command log: {error} is missing or unknown") from None
     except (TypeError, ValueError, GameError) as error:
-        raise InputError(f"{path} is a damaged command log: {error}") from None
+        raise InputError(f"{path} is a damaged command log: {ascii(str(error))[1:-1]}") from None
     if f"{world.checksum:08x}" != stored:
         raise RunError(f"{path} replays to checksum {world.checksum:08x}, but its match ended on {stored}")
     return world

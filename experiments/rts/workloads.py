@@ -6,12 +6,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from ..bots.match import run_match
 from ..bots.profile import Profile
-from ..bots.settings import START_WITHIN_S, BotWorkload, means, span
-from ..workload import Outcome, Result, Seconds, Stage, last_json, wait_finished, wait_listening
+from ..bots.settings import BotWorkload, means, span
+from ..workload import Outcome, Result, Seconds, Stage
 from . import battle, build, explore
 from .match import Launch, Match
 from .w3gs import PORT
+from .world import MAX_SEATS
 
 PROCESSES_PER_CORE = 32
 
@@ -20,6 +22,9 @@ class Strategy(BotWorkload):
     turn: Annotated[Seconds, span("10ms", "1s")] = 0.1
     sync_limit: Annotated[int, Field(ge=2, le=10_000)] = 50
     timeout: Seconds = 1800.0
+
+    def keeps_time(self) -> bool:
+        return True
 
     def lanes_per_core(self) -> float:
         return PROCESSES_PER_CORE / (self.client_count() + 1) * min(1, self.turn / 0.1)
@@ -31,18 +36,10 @@ class Strategy(BotWorkload):
         clients = len(stage.clients)
         match = Match(game, stage.block_seed, clients + bool(opponent), options, round(self.turn * 1000))
         launch = Launch(match, stage.server.address, PORT, None, self.profile(), stage.seed, self.sync_limit)
-
-        def argv(module: str, launch: Launch) -> list[str]:
-            return [stage.python, "-m", f"{__package__}.{module}", launch.encode()]
-
         hosting = replace(launch, seat=clients, profile=opponent) if opponent else launch
-        processes = [stage.server.start(argv("host", hosting), name="host")]
-        wait_listening(stage.server, PORT, processes[0], START_WITHIN_S)
-        for seat, client in enumerate(stage.clients):
-            processes.append(client.start(argv("client", replace(launch, seat=seat)), name=f"player{seat + 1}"))
-        wait_finished(processes, self.timeout)
-        reports = [last_json(process) for process in processes]
-        return reports[0]["seats"], [fault for report in reports for fault in report["faults"]], reports[0]["story"]
+        guests = [[f"{__package__}.client", replace(launch, seat=seat).encode()] for seat in range(clients)]
+        report, faults = run_match(stage, "host", [f"{__package__}.host", hosting.encode()], guests, PORT, self.timeout)
+        return report["seats"], faults, report["story"]
 
 
 class Explore(Strategy):
@@ -69,7 +66,7 @@ class Explore(Strategy):
 class Build(Strategy):
     """Each player makes every building and upgrade. The trial's own outcomes are the means over its players."""
 
-    players: Annotated[int, Field(ge=1, le=build.MAX_PLAYERS)] = 1
+    players: Annotated[int, Field(ge=1, le=MAX_SEATS)] = 1
     pace: Annotated[int, Field(ge=1, le=build.MAX_PACE)] = 1
 
     def client_count(self) -> int:

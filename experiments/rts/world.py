@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .w3gs import Action, GameError
 
 STEP_MS = 50  # the world's own step, so that the length of a turn changes no rule
+MAX_SEATS = 4
 
 MOVE, ATTACK, MAKE, RESURRECT = range(1, 5)
 
@@ -54,6 +55,8 @@ class World:
     """The whole game, in integers. The same seed and the same actions give the same checksum on any machine."""
 
     def __init__(self, seed: int, seats: int) -> None:
+        if not 1 <= seats <= MAX_SEATS:
+            raise ValueError(f"a match has 1 to {MAX_SEATS} players")
         self.seats = seats
         self.time_ms = 0
         self.turns = 0

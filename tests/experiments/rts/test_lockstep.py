@@ -87,6 +87,8 @@ def test_a_log_with_one_order_a_turn_late_does_not_replay(log):
     ("change", "message"),
     [
         ({"format": 2}, "has format 2"),
+        ({"match": {"game": "build", "seed": 1, "seats": 10**15, "options": {}}}, "1 to 4 players"),
+        ({"match": {"\x1b[2J": 1}}, r"\\x1b\[2J"),
         ({"turns": 10**12}, "limited to 6 hours"),
         ({"actions": [[1, 0, "00"]]}, "an order has 14 bytes"),
         ({"actions": [[1, 7, Order(MOVE).encode().hex()]]}, "no player 8"),
