@@ -1,7 +1,6 @@
 """The `[session]` table of a study with people: practice, roles, blinding, and what is asked and entered."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -57,6 +56,8 @@ class Question(Table):
             raise ValueError('labels need kind = "rating"')
         if self.kind in ("choice", "text", "binary") and (self.min, self.max) != (None, None):
             raise ValueError(f"a field of kind {self.kind!r} has no min or max")
+        if self.kind == "count" and low < 0:
+            raise ValueError('a count is never below 0; use kind = "number"')
         if low >= high:
             raise ValueError(f"min ({low:g}) should be less than max ({high:g})")
         if self.kind == "rating" and (low % 1 or high % 1 or high - low >= _MOST_POINTS):
@@ -102,6 +103,11 @@ def accept_all(fields: Sequence[Question], given: dict[str, Any]) -> dict[str, V
     return {field.name: field.accept(given.get(field.name)) for field in fields}
 
 
+def _column_key(name: str) -> str:
+    """Names with the same key could share a column, since one that the results already use gets this prefix."""
+    return name.lower().removeprefix("outcome_")
+
+
 class SessionSettings(Table):
     """Sessions with people, which `laglab console` runs."""
 
@@ -142,10 +148,10 @@ class SessionSettings(Table):
         if any(not 1 <= number <= len(workloads) for number in self.practice_conditions):
             message = f"conditions are numbered from 1 to {len(workloads)}; `laglab plan` lists them"
             yield Problem(("practice_conditions",), "bad-value", message)
-        used = Counter(name.lower() for name in workloads[0].outcomes())
+        used = set(map(_column_key, workloads[0].outcomes()))
         for table in ("intake", "question", "outcome"):
             for index, field in enumerate(getattr(self, table)):
-                if used[field.name.lower()]:
+                if _column_key(field.name) in used:
                     message = f"{field.name!r} already names another field, or an outcome of the workload"
                     yield Problem((table, index, "name"), "conflict", message)
-                used[field.name.lower()] += 1
+                used.add(_column_key(field.name))

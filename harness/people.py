@@ -9,7 +9,8 @@ from ..experiments.session import Question, SessionSettings, Value
 from ..experiments.williams import PRACTICE_BLOCK, balance
 from .store import Attempt, PlannedTrial, Store
 
-PEOPLE_COLUMNS = ("participant", "role", "practice", "position")
+_TRIAL_COLUMNS = ("participant", "role", "practice", "position")
+PARTICIPANT_COLUMNS = ("participant", "party", "sequence", "enrolled")
 WHOLE_TRIAL = 0  # in place of a player's number
 
 
@@ -124,7 +125,7 @@ class People:
 
     def completed(self, attempt: Attempt) -> Attempt:
         """An attempt with the numbers that people gave among its outcomes, and marked if it was voided."""
-        declared = {*self.facts["columns"].values(), *PEOPLE_COLUMNS}
+        declared = {*self.facts["columns"].values(), *_TRIAL_COLUMNS}
 
         def joined(reported: Mapping[str, float], player: int) -> dict[str, float]:
             apart = {f"workload_{name}" if name in declared else name: value for name, value in reported.items()}
@@ -140,7 +141,7 @@ class People:
     def columns(self, player: int) -> list[str]:
         """The columns of a trial's row, or a player's, that are not outcomes."""
         is_personal = player != WHOLE_TRIAL or self.players == 1
-        own = [name for name in PEOPLE_COLUMNS if name != "role" or player != WHOLE_TRIAL]
+        own = [name for name in _TRIAL_COLUMNS if name != "role" or player != WHOLE_TRIAL]
         words = [field for field in self.fields(player) if not field.is_numeric]
         return [*own, *map(self.column, [*(self.settings.intake if is_personal else []), *words])]
 
@@ -157,25 +158,39 @@ class People:
         name = cast.people[max(player, 1) - 1]
         return row | {"participant": name, "role": self.settings.role(max(player, 1)), **self.intake(name)}
 
-    def method(self) -> str:
-        """Sentences for a paper's methods."""
-        settings, orders = self.settings, [members[0].sequence for members in self.parties.values()]
+    def _trials_played(self, attempts: Sequence[Attempt]) -> dict[int, int]:
+        """For each party, how many of its trials after practice have a result."""
+        statuses = {attempt.trial: attempt.status for attempt in attempts}
+        return {
+            party: sum(cast.position > self.settings.practice and statuses.get(cast.trial) == "ok" for cast in casts)
+            for party, casts in self.casts_of.items()
+        }
+
+    def method(self, attempts: Sequence[Attempt]) -> str:
+        """Sentences for a paper's methods. Someone who only enrolled or practised is not counted as a participant."""
+        settings, played = self.settings, self._trials_played(attempts)
+        persons = [person for person in self.participants.values() if played[person.party]]
+        orders = [members[0].sequence for party, members in self.parties.items() if played[party]]
         counted = balance(len(self.facts["conditions"]), orders)
         sittings = [environment.get("blind", False) for environment in self.facts["environments"]]
         operator = "nor the operator's" if all(sittings) else f"but the operator's {'at times ' * any(sittings)}did"
         swapped = ", playing every repeat once in each role" if settings.swap_roles else ", keeping their roles"
+        due = self.facts["trials_each"] - settings.practice
+        withdrawn = self.facts["issued"]["participants"] - len(self.participants)
+        counts = {
+            "Of them, those who did not play every trial": sum(played[person.party] < due for person in persons),
+            "Others who enrolled, and played no trial after practice": len(self.participants) - len(persons),
+        }
         sentences = [
-            f"Participants: {len(self.participants)}"
+            f"Participants: {len(persons)}"
             + (f", in groups of {self.players}{swapped}" if self.players > 1 else "")
-            + (f"; {withdrawn} more withdrew, and their data was deleted." if (withdrawn := self.withdrawn) else "."),
+            + (f"; {withdrawn} more withdrew, and their data was deleted." if withdrawn else "."),
+            *(f"{who}: {count}." for who, count in counts.items() if count),
             f"Practice trials, which came first and were not fitted: {settings.practice} each.",
             f"The order of conditions followed a Williams design of {counted.sequences} sequences (seed "
-            f"{self.facts['seed']}), which those enrolled {'' if counted.balanced else 'do not '}fill evenly.",
+            f"{self.facts['seed']}), which the participants {'' if orders and counted.balanced else 'do not '}fill "
+            "evenly.",
             f"The participant's page did not show the condition, {operator}.",
             *([f"Attempts that the operator voided, and that were not fitted: {len(self.voids)}."] * bool(self.voids)),
         ]
         return " ".join(sentences)
-
-    @property
-    def withdrawn(self) -> int:
-        return self.facts["issued"]["participants"] - len(self.participants)

@@ -1,11 +1,12 @@
 """Cutting a person's captures down to their headers, since payloads hold chat, voice, names and credentials."""
 
-import os
+import io
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from ...analysis.tables import write_atomically
 from ...captures import columns
 from ...captures.errors import CaptureError
 from ...captures.formats import stream_records
@@ -14,6 +15,7 @@ from ...captures.links import find_ip
 from ...captures.pcap import write_pcap
 from ...captures.records import Records
 from ...captures.source import open_source
+from ...emulator.errors import RunError
 
 _ETHERNET = 1
 _SHORT_HEADER_BYTES = 8  # of UDP and ICMP
@@ -43,18 +45,19 @@ def _packets(path: Path) -> Iterator[tuple[int, bytes, int]]:
                 yield time_ns, records.buffer[start : start + kept].tobytes(), frame_bytes
 
 
+def _cut_down(path: Path) -> bool:
+    try:
+        write_pcap(content := io.BytesIO(), _ETHERNET, _packets(path))
+        write_atomically(path, content.getvalue())
+    except (CaptureError, RunError, OSError):
+        return False
+    return True
+
+
 def reduce_captures(folder: Path, keep: str) -> None:
     """Leave `headers`, `whole` or `none` of an attempt's captures. One that cannot be cut down is deleted."""
-    for path in [] if keep == "whole" else sorted(folder.glob("*.pcap*")):
-        draft = path.with_name(".headers.part")
-        try:
-            if keep == "headers" and path.suffix != ".part":
-                with draft.open("wb") as file:
-                    write_pcap(file, _ETHERNET, _packets(path))
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
-                continue
-        except (CaptureError, OSError):
-            draft.unlink(missing_ok=True)
-        path.unlink()
+    if keep == "whole":
+        return
+    for path in sorted(path for path in folder.glob("*.pcap*") if path.is_file() and not path.is_symlink()):
+        if keep == "none" or path.suffix == ".part" or not _cut_down(path):
+            path.unlink()

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from ...analysis.tables import write_csv
+from ..people import PARTICIPANT_COLUMNS
 from ..results import Run
 
 
@@ -12,12 +13,12 @@ def write_people_tables(run: Run) -> None:
     assert people
     if people.players > 1 and not run.player_outcomes:  # choices and text are no outcomes, yet they need their rows
         write_csv(run.players, run.folder / "players.csv")
-    own = ["participant", "party", "sequence", "enrolled"]
     persons = [
-        {name: getattr(person, name) for name in own} | people.intake(person.participant)
+        {name: getattr(person, name) for name in PARTICIPANT_COLUMNS} | people.intake(person.participant)
         for person in people.participants.values()
     ]
-    write_csv(pd.DataFrame(persons, columns=[*own, *people.intake(None)]), run.folder / "participants.csv")
+    columns = [*PARTICIPANT_COLUMNS, *people.intake(None)]
+    write_csv(pd.DataFrame(persons, columns=columns), run.folder / "participants.csv")
     status = {(attempt.trial, attempt.attempt): attempt.status for attempt in run.attempts}
     answers = [
         (people.casts[e.trial].people[e.player - 1], e.trial, e.attempt, status[e.trial, e.attempt], *answer, e.saved)

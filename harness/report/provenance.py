@@ -215,7 +215,7 @@ def _latencies(run: Run) -> list[str]:
 
 def _order(run: Run) -> str:
     if run.people:
-        return run.people.method()
+        return run.people.method(run.attempts)
     blocks = len({trial.block for trial in run.planned})
     return (
         f"Its {counted(len(run.facts['conditions']), 'condition')} ran in {counted(blocks, 'block')}, each in a random "

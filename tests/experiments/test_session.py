@@ -29,6 +29,8 @@ def study(tmp_path):
         ('[[session.question]]\nname = "a"\nlabels = ["x", "y", "z"]', "give 2 labels"),
         ('[[session.question]]\nname = "a"\nmax = 100', "up to 11 whole points"),
         ('[[session.question]]\nname = "a"\n[[session.outcome]]\nname = "A"', "already names"),
+        ('[[session.question]]\nname = "status"\n[[session.outcome]]\nname = "outcome_status"', "already names"),
+        ('[[session.outcome]]\nname = "a"\nkind = "count"\nmin = -3', "never below 0"),
         ("[design]\nretries = 1", "never retried"),
         ('[design]\nevery = "1s"', "the operator"),
     ],

@@ -112,8 +112,8 @@ function control(field, name, value) {
 // `key` names the draft, which stays in this tab until `forget` is called.
 export function fieldGroup(key, fields, stored = {}) {
   const draftKey = location.pathname + key;
-  const values = JSON.parse(sessionStorage.getItem(draftKey)) ?? stored ?? {};
-  const controls = fields.map((field) => control(field, `${key}-${field.name}`, values[field.name]));
+  const values = new Map(Object.entries(JSON.parse(sessionStorage.getItem(draftKey)) ?? stored ?? {}));
+  const controls = fields.map((field) => control(field, `${key}-${field.name}`, values.get(field.name)));
   const read = () => Object.fromEntries(fields.map((field, index) => [field.name, controls[index].read()]));
   const oninput = () => sessionStorage.setItem(draftKey, JSON.stringify(read()));
   return { node: el("div", { oninput }, controls.map((each) => each.node)), read, forget: () => sessionStorage.removeItem(draftKey) };

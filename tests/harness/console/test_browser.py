@@ -1,5 +1,6 @@
 """A whole session of two opponents, in Chromium. Set LAGLAB_SCREENSHOTS to a folder to keep what it saw."""
 
+import json
 import os
 import re
 import signal
@@ -140,3 +141,55 @@ def test_two_opponents_play_a_whole_session(console, browser, tmp_path):
     assert lab.files_holding("P02") == []
     assert column("quality", "P01") == [5, 4, 1, 2, 3]
     assert errors == []
+
+
+def test_hostile_words_stay_words_on_the_pages_in_the_tables_and_in_the_terminal(console, browser, study_file, laglab):
+    words = "=<img src=x id=made> '\"$(id)\n\x1b[2J"
+    text, plain = json.dumps(words), words.partition("\n")[0]
+    study = study_file(
+        session=f"""practice = 0
+        instructions = {text}
+        roles = [{text}]
+        [[session.question]]
+        name = "constructor"
+        text = {text}
+        kind = "text"
+        [[session.question]]
+        name = "Status"
+        unit = "<img id=made>"
+        labels = [{text}, "@b"]
+        [[session.question]]
+        name = "pick"
+        kind = "choice"
+        choices = [{text}, "+b", "-c"]"""
+    )
+    study.write_text(study.read_text().replace('"Arena <b>study</b>"', text))
+    lab = console(study=study)
+    assert "an id has" in lab.post("enrol", 400, party=1, ids=[words])["error"]
+    lab.enrol()
+    lab.play(1)
+    pages = desk, phone = browser.new_page(), browser.new_page()
+    phone.goto(lab.link("P01"))
+    expect(phone.locator("textarea").first).to_have_value("")
+    phone.locator("textarea").first.fill(words)
+    phone.get_by_role("radio", name=plain).check()
+    phone.get_by_label("2", exact=True).first.check()
+    assert phone.locator("#made").count() == 0
+    phone.get_by_role("button", name="Send answers").click()
+    expect(phone.locator(".prose")).to_contain_text(plain)
+    lab.play(2)
+    lab.post("void", trial=2, attempt=1, reason=words)
+    desk.goto(lab.url)
+    expect(desk.locator(".reason").first).to_contain_text(plain)
+    lab.close()
+    assert [page.locator("#made").count() for page in pages] == [0, 0]
+    desk.goto((lab.folder / "report.html").as_uri())
+    expect(desk.get_by_role("heading", level=1)).to_contain_text(plain)
+    assert desk.locator("#made").count() == 0
+
+    trials, spelled = lab.table(), "'" + words.replace("\x1b", "\\x1b")
+    assert trials.loc[0, ["constructor", "pick", "Status", "status"]].tolist() == [spelled, spelled, 2, "ok"]
+    assert trials.loc[1, "reason"] == spelled.replace("\n", " ")
+    assert lab.table("answers")["answer"][0] == spelled
+    for done in (laglab("plan", study), laglab("session", "withdraw", lab.folder, words, "--yes", status=2)):
+        assert "\x1b" not in done.stdout + done.stderr

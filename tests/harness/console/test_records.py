@@ -11,7 +11,8 @@ from laglab.experiments.study import load_study
 from laglab.harness import analyze, write_report
 from laglab.harness.console.importing import import_outcomes
 from laglab.harness.console.records import Records, now
-from laglab.harness.plan import plan_sessions, run_facts
+from laglab.harness.facts import run_facts
+from laglab.harness.plan import plan_sessions
 from laglab.harness.results import open_run
 from laglab.harness.store import Attempt, write_store
 
@@ -19,14 +20,14 @@ from laglab.harness.store import Attempt, write_store
 @pytest.fixture
 def generated(study_file, tmp_path):
     @contextmanager
-    def make(players, parties):
-        study, folder = load_study(study_file(players, "practice = 1")), tmp_path / "run"
+    def make(players, parties, session="practice = 1", ids=()):
+        study, folder = load_study(study_file(players, session)), tmp_path / "run"
         with write_store(folder, resume=False) as store:
             store.begin(run_facts(plan_sessions(study), "wire", None), [])
             records = Records(folder, store)
             records.export = lambda: None
             for party in range(1, parties + 1):
-                records.enrol(study, party)
+                records.enrol(study, party, ids[(party - 1) * players : party * players])
             for plan in records.run.planned:
                 records.end(Attempt(plan.trial, 1, "ok", True, "", f"trials/{plan.trial:04}-1", now(), 1))
             yield records
@@ -130,3 +131,35 @@ def test_outcomes_are_imported_and_opponents_withdraw_between_sittings(generated
     laglab("session", "withdraw", folder, "P01", "--yes")
     assert open_run(folder).planned == []
     assert not (folder / "report.html").exists()
+
+
+def test_the_methods_count_only_people_who_played_after_practice(generated):
+    with generated(1, 2) as records:
+        assert "Participants: 2. Practice" in records.people.method(records.run.attempts)
+        assert "participants fill evenly" in records.people.method(records.run.attempts)
+        records.void(3, 1, "sneezed")
+        method = records.people.method([attempt for attempt in records.run.attempts if attempt.trial <= 4])
+    assert "Participants: 1. Of them, those who did not play every trial: 1. Others who enrolled" in method
+    assert "do not fill evenly" in method
+
+
+def test_an_intake_question_cannot_displace_a_column_of_the_design(generated):
+    with generated(1, 2, "[[session.intake]]\nname = 'party'\nkind = 'binary'") as records:
+        records.answer_intake("P02", {"party": 0})
+    table = pd.read_csv(records.folder / "participants.csv")
+    assert table[["party", "outcome_party"]].fillna(-1).to_numpy().tolist() == [[1, -1], [2, 0]]
+
+
+def test_ids_and_choices_that_look_like_numbers_or_missing_values_stay_what_they_are(generated):
+    ids = ["NA", "7", "007", "nan", "1e1", "10"]
+    session = "practice = 0\n[[session.intake]]\nname = 'training'\nkind = 'choice'\nchoices = ['None', 'Some']"
+    chance = random.Random(1)
+    with generated(1, 6, session, ids) as records:
+        for number, name in enumerate(ids):
+            records.answer_intake(name, {"training": "Some" if number % 2 else "None"})
+        records.enter({(plan.trial, 1, 0): {"length_s": chance.random()} for plan in records.run.planned})
+        assert imported(records, "trial,participant,kills\n1,NA,1\n3,7,2\n5,007,3\n").values == 3
+        with pytest.raises(InputError, match="'7' did not play"):
+            imported(records, "trial,participant,kills\n5,7,3\n")
+    fit = analyze(records.folder, outcome=["length_s"], covariate=["training"])["length_s"]
+    assert (fit.n, len(set(fit.sample.subject))) == (12, 6)
