@@ -76,7 +76,7 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError:
-            raise InputError("--scheduler needs Dask: pip install 'laglab[cluster]'") from None
+            raise InputError("--scheduler needs Dask; in LagLab's source folder, pip install '.[cluster]'") from None
         _forbid_unpickling()
         warnings.filterwarnings("ignore", "Sending large graph")  # a file that must travel one way or another
         self.address = address

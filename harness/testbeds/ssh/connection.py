@@ -79,7 +79,7 @@ def _why_no_login(error: Exception) -> str:
 def _why_no_agent(said: str, target: Target) -> str:
     last = (said.strip().splitlines() or ["it said nothing"])[-1][:300]
     if "No module named" in last or "Unknown option: -P" in said or (target.python in last and "not found" in last):
-        return f"{last}; install LagLab {__version__} there, and give its Python as `python` in the inventory"
+        return f"{last}; install LagLab {__version__} there from its source, and set `python` in the inventory"
     return f"{last}; log in as root, or as a user whom sudo asks for no password" if "sudo" in last else last
 
 

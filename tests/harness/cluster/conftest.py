@@ -33,7 +33,8 @@ def cluster(tmp_path_factory, missing):
 
         start("scheduler", "--port=0")
         workers = {
-            name: start("worker", f"--name={name}", "--nthreads=1", "--no-nanny") for name in ("first", "second")
+            name: start("worker", f"--name={name}", "--nthreads=1", "--no-nanny")
+            for name in ("first", "=<i>second</i> '$(id)\x1b[2J")
         }
         with Client(scheduler_file=str(folder / "scheduler.json"), timeout=120, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)

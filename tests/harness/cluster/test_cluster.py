@@ -1,6 +1,7 @@
 import os
 import pickle
 import platform
+import sys
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ from laglab.captures.characterise import Selection, characterise_capture
 from laglab.captures.errors import CaptureError
 from laglab.captures.reader import read_capture
 from laglab.emulator.errors import InputError
+from laglab.harness import write_report
 from laglab.harness.cluster import captures
 from laglab.harness.cluster.client import Cluster, Worker
 from laglab.harness.cluster.trials import share_lanes
@@ -98,6 +100,15 @@ def test_killing_a_worker_in_mid_trial_loses_no_trial_and_doubles_none(cluster, 
     assert list(trials["delivered_rtt_ms"]) == pytest.approx(list(trials["rtt_ms"]), abs=50)
     assert set(trials["machine"]) == {f"{platform.node()} ({name})" for name in cluster.workers}
     assert [len(read_capture(tmp_path / "run" / each / "server.pcap")) for each in trials["folder"]] == [6] * 6
+    for path in (tmp_path / "run/trials.csv", write_report(tmp_path / "run").path):
+        assert "\x1b" not in path.read_text()
+    assert "<i>second" not in (tmp_path / "run/report.html").read_text()
+
+
+def test_without_dask_the_advice_is_to_install_the_extra_from_the_source(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(InputError, match=r"source folder, pip install '\.\[cluster\]'"):
+        Cluster("tcp://127.0.0.1:1")
 
 
 def test_workers_on_one_machine_share_its_lanes():

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import sys
 
 import pandas as pd
 import pytest
@@ -33,7 +35,8 @@ def run(lab, tmp_path):
 
 def test_explore_runs_unchanged_and_leaves_the_machines_as_they_were(lab, run, tmp_path):
     before = lab.state()
-    trials = run(f"[workload]\nkind = 'explore'\nwaypoints = 1\n[vary]\nrtt = ['0ms', '400ms']\n{ONCE}")
+    steady = "error = 0\nreaction = '10ms'"  # a missed click costs more than the link does
+    trials = run(f"[workload]\nkind = 'explore'\nwaypoints = 1\n{steady}\n[vary]\nrtt = ['0ms', '400ms']\n{ONCE}")
     assert lab.state() == before
     assert list(trials["delivered_rtt_ms"]) == pytest.approx([0, 400], abs=10)
     assert trials["time_s"].iloc[1] > trials["time_s"].iloc[0]
@@ -75,6 +78,27 @@ print('{"score": 3}')
     assert (folder / "client1-client.pcap").read_text() == "its own"
     assert len(read_capture(folder / "client.pcap")) == 10
     assert not lab.processes("sleep")
+
+
+def test_hostile_names_of_folders_stations_and_interpreters_stay_names(lab, laglab, tmp_path):
+    name = "=<i>a b</i> '\"$(touch hacked)`touch hacked`\n\x1b[2J"
+    (home := tmp_path / name.replace("/", "")).mkdir()
+    (home / "python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    (home / "python").chmod(0o755)
+    (home / "play.sh").write_text('ping -c3 -i0.2 $1 && echo 1 > "$2/made" && echo \'{"done": 1}\'')
+    client = json.dumps(["sh", "play.sh", "{server}", "{folder}"])
+    study = f"name = {json.dumps(name)}\n[workload]\nkind = 'command'\nclient = {client}\n{ONCE}"
+    (home / "study.toml").write_text(study)
+    python = f"python = {json.dumps(str(home / 'python'))}\n"  # on the router, this goes through sudo
+    inventory = lab.inventory(home, python, lab.server, lab.client1.replace('"one"', json.dumps(name)), python)
+    checked = laglab("preflight", inventory)
+    ran = laglab("run", home / "study.toml", "--out", home / "run", "--testbed", inventory)
+    (trial,) = pd.read_csv(home / "run/trials.csv").to_dict("records")
+    assert (trial["done"], trial["station"]) == (1, "'" + name.replace("\x1b", "\\x1b"))
+    assert (home / "run" / trial["folder"] / "made").exists()
+    assert "\x1b" not in checked.stdout + checked.stderr + ran.stdout + ran.stderr
+    assert "<i>a b" not in (home / "run/report.html").read_text()
+    assert not [*lab.folder.rglob("hacked"), *tmp_path.rglob("hacked")]
 
 
 def test_a_probe_round_crosses_an_emulated_internet_whose_routes_then_go(lab, run, tmp_path):
