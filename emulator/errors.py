@@ -7,3 +7,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """It ran and something failed: exit status 1."""
+
+
+def explain(error: Exception) -> str:
+    """An error's message, with the system's own errors in the same form as ours."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

@@ -63,6 +63,8 @@ class LinkFileSchema(_Head):
 
 @dataclass(frozen=True)
 class LinkFile:
+    """A link file as read. Its findings are warnings."""
+
     rules: Sequence[Rule]
     engine: str
     interfaces: Sequence[str]
@@ -155,7 +157,7 @@ def examine_link_file(file: TomlFile, engine: str | None = None) -> LinkFile:
     return LinkFile(list(rules.values()), engine, head.interfaces if head else [], file.findings(problems))
 
 
-def load_link_file(path: Path | str, engine: str | None = None) -> LinkFile:
+def load_link_file(path: Path | str, *, engine: str | None = None) -> LinkFile:
     """Read a link file, or raise one `InputError` with all of its errors."""
     examined = examine_link_file(TomlFile.read(Path(path)), engine)
     refuse_errors(examined.findings)

@@ -12,18 +12,12 @@ from pydantic import AfterValidator, Field, WithJsonSchema
 
 from .errors import InputError
 from .findings import ERRORS, WARNINGS, Finding, InvalidFile, Key, Problem
+from .keylines import key_lines
 from .textfile import read_text
 from .validation import Table, nearest
 
 MAX_BYTES = 1 << 20
 FORMAT_VERSION = 1
-
-_NAME = r"""(?:[A-Za-z0-9_-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')"""
-_DOTTED = rf"{_NAME}(?:[ \t]*\.[ \t]*{_NAME})*"
-_STATEMENT = re.compile(rf"(?:\s|#.*)*+(?:(\[\[?)[ \t]*({_DOTTED})[ \t]*\]\]?|({_DOTTED})[ \t]*=)")
-_VALUE_TOKEN = re.compile(
-    r'''"""(?:[^\\]|\\.)*?"{3,5}|\'\'\'.*?'{3,5}|"(?:[^"\\]|\\.)*"|'[^']*'|#[^\n]*|[][{}\n]''', re.S
-)
 
 
 def _waivable(code: str) -> str:
@@ -42,46 +36,6 @@ class FileKeys(Table):
         default=[], description="Codes of warnings to leave out."
     )
     packets_per_second: float = Field(default=64, gt=0, description="The traffic that warnings about jitter assume.")
-
-
-def _names(dotted: str) -> Key:
-    parts = re.findall(_NAME, dotted)
-    return tuple(tomllib.loads(f"x={part}")["x"] if part[0] in "\"'" else part for part in parts)
-
-
-def _value_end(text: str, start: int) -> int:
-    depth = 0
-    for token in _VALUE_TOKEN.finditer(text, start):
-        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
-        if token[0] == "\n" and not depth:
-            return token.start()
-    return len(text)
-
-
-def _key_lines(text: str) -> dict[Key, int]:
-    """The first line of each table and key. The text is valid TOML."""
-    lines: dict[Key, int] = {}
-    latest: dict[Key, int] = {}  # for each array of tables, the index of its last
-    table: Key = ()
-    position, line, counted = 0, 1, 0
-    while found := _STATEMENT.match(text, position):
-        line, counted = line + text.count("\n", counted, found.end()), found.end()
-        if found[1]:
-            *parents, last = _names(found[2])
-            table = ()
-            for name in parents:
-                table = (*table, name)
-                table += (latest[table],) if table in latest else ()
-            table = (*table, last)
-            if found[1] == "[[":
-                latest[table] = latest.get(table, -1) + 1
-                table += (latest[table],)
-            key, position = table, found.end()
-        else:
-            key, position = table + _names(found[3]), _value_end(text, found.end())
-        for length in range(1, len(key) + 1):
-            lines.setdefault(key[:length], line)
-    return lines
 
 
 def _syntax_finding(path: Path, text: str, error: Exception) -> Finding:
@@ -123,7 +77,7 @@ class TomlFile:
 
     @cached_property
     def _lines(self) -> dict[Key, int]:
-        return _key_lines(self.text)
+        return key_lines(self.text)
 
     def line_of(self, key: Key) -> int:
         """The line of a key, or else of the nearest table around it."""

@@ -6,6 +6,8 @@ import tomllib
 from pathlib import Path
 
 from ..emulator.errors import InputError
+from ..emulator.textfile import read_text
+from ..emulator.tomlfile import MAX_BYTES
 from ..emulator.validation import nearest
 
 _FOLDER = Path(__file__).with_name("studies")
@@ -32,13 +34,14 @@ def locate_study(study: Path | str) -> Path:
 
 def start_study(path: Path, based_on: str | None = None) -> None:
     """Write a new study file: a commented starter, or a copy of another study."""
+    text = read_text(locate_study(based_on) if based_on else _STARTER, MAX_BYTES)
+    name = json.dumps("".join(letter if letter.isprintable() else " " for letter in path.stem), ensure_ascii=False)
+    head, *tables = re.split(r"^(?=\s*\[)", text, maxsplit=1, flags=re.MULTILINE)
+    text = "".join([re.sub(r'^name = ".*"', lambda _: f"name = {name}", head, count=1, flags=re.MULTILINE), *tables])
     try:
-        text = (locate_study(based_on) if based_on else _STARTER).read_text(encoding="utf-8")
-        name = json.dumps(path.stem, ensure_ascii=False)
-        text = re.sub(r'^name = ".*"', lambda _: f"name = {name}", text, count=1, flags=re.MULTILINE)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise InputError(f"{path} exists already, and is left as it is; choose another name") from None
     except OSError as error:
-        raise InputError(f"cannot make {path}: {error.strerror}: {error.filename}") from error
+        raise InputError(f"cannot make {path}: {error.strerror}") from error

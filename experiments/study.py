@@ -16,11 +16,12 @@ from ..emulator.settings import LinkSettings
 from ..emulator.tomlfile import TomlFile, refuse_errors
 from ..emulator.validation import nearest, validate
 from .background import Background
+from .columns import PEOPLE_COLUMNS, RESERVED_COLUMNS
 from .factors import PLAYER, Setting, Variant, dig, dotted, factor, setting_of, variants
+from .head import StudyHead
 from .registry import workload_class, workload_kinds
 from .session import SessionSettings
 from .shipped import locate_study
-from .tables import StudyHead
 from .williams import Layout
 from .workload import Workload
 
@@ -170,11 +171,16 @@ class _Reader:
         link_settings = {**dict(layers[""][0][1]), **{name: layers[name][-1][1] for name in own_tables}}
         valid = {"workload": workload, "background": background, "link": link_settings}
         factors = {}
-        for setting in self._varied:
+        for setting in sorted(self._varied, key=lambda setting: setting[0] == "workload"):
             column, value = factor(setting, valid, links, dig(tables, setting))
+            if setting[0] == "workload" and (
+                column in RESERVED_COLUMNS or column in PEOPLE_COLUMNS or column in factors
+            ):
+                column = f"workload_{column}"
             self.columns[setting] = column
             if column != "rtt_ms":
                 factors[column] = value
+        factors = {column: factors[column] for setting in self._varied if (column := self.columns[setting]) in factors}
         per_client = [links.get(f"player{number}") or links[""] for number in range(1, clients + 1)]
         return Condition(variant.label, workload, per_client, background, factors)
 
@@ -240,12 +246,13 @@ def examine_study(file: TomlFile, engine: str | None = None) -> tuple[Study | No
         return None, findings
     conditions = [condition for _, condition in pairs]
     column = reader.columns[subject] if subject else None
-    return Study(head.name or file.path.stem, file.path, file.text, head, conditions, column, findings), findings
+    name = head.name or file.path.stem.encode(errors="backslashreplace").decode()
+    return Study(name, file.path, file.text, head, conditions, column, findings), findings
 
 
-def load_study(study: Path | str, engine: str | None = None) -> Study:
+def load_study(study: Path | str) -> Study:
     """Read a study file, or a shipped study by its name. Raises one `InputError` with all of its errors."""
-    loaded, findings = examine_study(TomlFile.read(locate_study(study)), engine)
+    loaded, findings = examine_study(TomlFile.read(locate_study(study)))
     refuse_errors(findings)
     assert loaded
     return loaded

@@ -2,6 +2,7 @@
 
 import os.path
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
@@ -36,18 +37,18 @@ class TestbedSettings(Table):
         return self
 
 
-def settings_for(choice: str | None, settings: TestbedSettings | None = None) -> TestbedSettings:
+def settings_for(choice: Path | str | None, settings: TestbedSettings | None = None) -> TestbedSettings:
     """The settings, moved to what `--testbed` names: "local", "vagrant" or an inventory file."""
     settings = settings or TestbedSettings()
     if choice is None:
         return settings
     if choice == "local":
         return settings.model_copy(update={"kind": "local", "inventory": None})
-    inventory = choice if choice == VAGRANT else os.path.abspath(os.path.expanduser(choice))
+    inventory = VAGRANT if choice == VAGRANT else os.path.abspath(os.path.expanduser(choice))
     return settings.model_copy(update={"kind": "ssh", "inventory": inventory})
 
 
-def on_testbed(study: "Study", choice: str | None) -> "Study":
+def on_testbed(study: "Study", choice: Path | str | None) -> "Study":
     """The same study, on what `--testbed` names."""
     testbed = settings_for(choice, study.settings.testbed)
     return replace(study, settings=study.settings.model_copy(update={"testbed": testbed}))

@@ -116,6 +116,10 @@ class Workload(BaseModel):
         """`"bots"` where the results must be labelled as bot results."""
         return ""
 
+    def keeps_time(self) -> bool:
+        """Whether it reports its own missed ticks as faults. If not, its programs' waits for a processor are judged."""
+        return False
+
     def expected_s(self, rtt_s: float) -> float | None:
         """A rough length of one trial, for `laglab plan` and the first estimate of time left."""
         return None

@@ -3,16 +3,21 @@
 import statistics
 import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..emulator.engine import EngineName
 from ..emulator.errors import InputError
 from ..emulator.link import Impairment, Link
-from ..emulator.units import NS_PER_MS, NS_PER_S
+from ..emulator.linkfile import make_link
+from ..emulator.units import NS_PER_MS, NS_PER_S, parse_duration_ns
 from ..experiments.echo import PORT
+from ..experiments.testbed import TestbedSettings, settings_for
 from ..experiments.workload import last_json, wait_finished, wait_listening
-from .testbeds.seam import Testbed, player_rules
+from .testbeds.seam import Testbed, open_testbed, player_rules
 
+_SWEEP = ("0ms", "10ms", "100ms", "400ms", "1500ms")
 _PROBES = 200
 _INTERVAL_MS = 5
 
@@ -31,6 +36,8 @@ class Level:
 
 @dataclass(frozen=True)
 class Calibration:
+    """A level passes with nothing lost, its median error within the tolerance and its 95th percentile within five."""
+
     engine: str
     base_rtt_ms: float
     tolerance_ms: float
@@ -70,8 +77,7 @@ def base_rtt_ms(testbed: Testbed) -> float:
     return statistics.median(_round_trips_ms(testbed, None))
 
 
-def calibrate(testbed: Testbed, rtts_ns: Sequence[int], tolerance_ns: int = NS_PER_MS) -> Calibration:
-    """A level passes with nothing lost, its median error within the tolerance and its 95th percentile within five."""
+def _sweep(testbed: Testbed, rtts_ns: Sequence[int], tolerance_ns: int) -> Calibration:
     base_ms, tolerance_ms, levels = statistics.median(_round_trips_ms(testbed, None)), tolerance_ns / NS_PER_MS, []
     for rtt_ns in rtts_ns:
         measured = _round_trips_ms(testbed, rtt_ns)
@@ -80,3 +86,20 @@ def calibrate(testbed: Testbed, rtts_ns: Sequence[int], tolerance_ns: int = NS_P
         ok = abs(median) <= tolerance_ms and high <= 5 * tolerance_ms and not lost
         levels.append(Level(rtt_ns / NS_PER_MS, statistics.median(measured), median, high, lost, ok))
     return Calibration(testbed.engine, base_ms, tolerance_ms, levels)
+
+
+def calibrate(
+    *,
+    rtts: Sequence[str] = (),
+    tolerance: str = "1ms",
+    engine: EngineName = "auto",
+    testbed: Path | str | None = None,
+) -> Calibration:
+    """Measure a testbed's own round trip, and its error at each of `rtts`: by default five, from 0 to 1,500 ms."""
+    rtts_ns = [round(make_link(rtt=text).rtt_ms * NS_PER_MS) for text in rtts or _SWEEP]
+    try:
+        tolerance_ns = parse_duration_ns(tolerance)
+    except InputError as error:
+        raise InputError(f"tolerance: {error}") from None
+    with closing(open_testbed(settings_for(testbed, TestbedSettings(engine=engine)))) as opened:
+        return _sweep(opened, rtts_ns, tolerance_ns)

@@ -11,7 +11,7 @@ from ..experiments.shipped import locate_study
 _STUDY_KEYS = {"workload", "vary", "design", "link", "testbed", "name"}
 
 
-def check_file(path: Path | str, engine: str | None = None) -> list[Finding]:
+def check_file(path: Path | str, *, engine: str | None = None) -> list[Finding]:
     """The findings on a study file, a shipped study, a link file or an inventory. `engine` overrides the file's own."""
     try:
         file = TomlFile.read(locate_study(path))

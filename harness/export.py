@@ -3,7 +3,8 @@
 import pandas as pd
 
 from ..analysis.tables import write_csv
-from .results import RESERVED_COLUMNS, Run
+from ..experiments.columns import RESERVED_COLUMNS
+from .results import Run
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..emulator.engine import EngineName
+from ..emulator.errors import InputError
 from ..emulator.linkfile import make_link
 from ..experiments.testbed import TestbedSettings
 from ..experiments.workload import wait_listening
@@ -40,12 +41,12 @@ class LiveLink:
         wait_listening(self.server, port, process, timeout_s)
         return process
 
-    def audit(self, tolerance_ms: float = 1) -> "Audit":
+    def audit(self, *, tolerance_ms: float = 1) -> "Audit":
         """End the traffic, and judge the recorded packets against the link."""
         from .audit.verdict import audit_trial
 
         if not self._recording or self._changes > 1:
-            raise ValueError("an audit needs record=True, and a link that was not changed by hand; use a schedule")
+            raise InputError("an audit needs record=True, and a link that was not changed by hand; use a schedule")
         ends = addresses_of(self.clients), addresses_of([self.server])
         evidence, tolerance_ns = self._hosts.finish(), round(tolerance_ms * 1e6)
         return audit_trial(self.folder, self._rules, evidence, *ends, engine=self.engine, tolerance_ns=tolerance_ns)

@@ -8,28 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+from ..experiments.columns import LEADING, PER_DIRECTION, PLACE, TRAILING
 from ..experiments.workload import Outcome
 from .people import WHOLE_TRIAL, People
 from .store import Attempt, PlannedTrial, Store, read_store
-
-_LEADING = ["trial", "status", "rtt_ms", "delivered_rtt_ms", "faithful", "block", "condition"]
-_PER_DIRECTION = {
-    "delay_ms": "mean_ms",
-    "jitter_ms": "sd_ms",
-    "loss_pct": "loss_pct",
-    "reordered_pct": "reordered_pct",
-}
-_MEASURED = [f"delivered_{direction}_{name}" for name in _PER_DIRECTION for direction in ("up", "down")]
-_TRAILING = [*_MEASURED, "recorder_drops", "attempt", "seed", "lane", "started", "attempt_s", "folder", "reason"]
-_PLACE = ["machine", "station", "base_rtt_ms", "local_latency_ms", "station_frame_rate"]  # only where they are known
-RESERVED_COLUMNS = frozenset([*_LEADING, *_TRAILING, *_PLACE, "player"])
 
 
 def delivered(audit: Sequence[Mapping[str, Any]], base_rtt_ms: float) -> dict[str, float]:
     """What the audited queues delivered: the mean over rules, for each direction that carried packets."""
     row: dict[str, float] = {}
     for direction in ("up", "down"):
-        for name, source in _PER_DIRECTION.items():
+        for name, source in zip(PER_DIRECTION, ("mean_ms", "sd_ms", "loss_pct", "reordered_pct"), strict=True):
             values = [q[source] for q in audit if q["direction"] == direction and q[source] is not None]
             if values:
                 row[f"delivered_{direction}_{name}"] = sum(values) / len(values)
@@ -43,7 +32,7 @@ def delivered(audit: Sequence[Mapping[str, Any]], base_rtt_ms: float) -> dict[st
 def _place(machine: str, stations: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Where it ran. A number is the mean over the stations, if all of them have one."""
     row: dict[str, Any] = {"machine": machine, "station": "+".join(station["station"] for station in stations)}
-    for name in _PLACE[2:]:
+    for name in PLACE[2:]:
         if stations and None not in (values := [station[name] for station in stations]):
             row[name] = sum(values) / len(values)
     return {name: value for name, value in row.items() if value != ""}
@@ -107,7 +96,7 @@ class Run:
             row |= self.people.row(trial, attempt, player or WHOLE_TRIAL)
         if attempt is None:
             return row
-        names = ("status", "faithful", "attempt", "lane", "started", "folder", "reason")
+        names = ("status", "faithful", "attempt", "lane", "started", "folder", "reason", "cpu_wait_ms")
         row |= {name: getattr(attempt, name) for name in names} | {"attempt_s": round(attempt.duration_s, 3)}
         row |= _place(attempt.machine, attempt.stations[player - 1 : player] if player else attempt.stations)
         base_rtt_ms = self.facts.get("base_rtt_ms") or 0  # stored only where the study's rtt includes it
@@ -119,9 +108,10 @@ class Run:
 
     def _table(self, rows: list[dict[str, Any]], middle: Sequence[str]) -> pd.DataFrame:
         about = self.people.columns(1 if "player" in middle else WHOLE_TRIAL) if self.people else []
-        place = [name for name in _PLACE if any(name in row for row in rows)]
-        table = pd.DataFrame(rows, columns=[*_LEADING, *self.factors, *about, *middle, *place, *_TRAILING])
-        return table.astype({"attempt": "Int64", "lane": "Int64", "recorder_drops": "Int64", "faithful": bool})
+        place = [name for name in PLACE if any(name in row for row in rows)]
+        table = pd.DataFrame(rows, columns=[*LEADING, *self.factors, *about, *middle, *place, *TRAILING])
+        counts = dict.fromkeys(["attempt", "lane", "recorder_drops"], "Int64")
+        return table.astype({**counts, "cpu_wait_ms": float, "faithful": bool})
 
     @cached_property
     def trials(self) -> pd.DataFrame:

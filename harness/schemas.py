@@ -11,9 +11,9 @@ from ..emulator.linkfile import LinkFileSchema
 from ..emulator.settings import LinkSettings
 from ..experiments.background import Background
 from ..experiments.factors import PLAYER
+from ..experiments.head import StudyHead
 from ..experiments.inventory import Inventory
 from ..experiments.registry import WORKLOADS, workload_class
-from ..experiments.tables import StudyHead
 
 
 class _ForToml(GenerateJsonSchema):

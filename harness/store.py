@@ -1,6 +1,5 @@
 """The result store: one SQLite file a run, which holds the truth that everything else is rebuilt from."""
 
-import fcntl
 import json
 import os
 import sqlite3
@@ -26,7 +25,7 @@ _TABLES = [
         faithful INTEGER NOT NULL, reason TEXT NOT NULL, folder TEXT NOT NULL, started TEXT NOT NULL,
         duration_s REAL NOT NULL, lane INTEGER NOT NULL, outcomes TEXT NOT NULL, players TEXT NOT NULL,
         audit TEXT NOT NULL, story TEXT NOT NULL, machine TEXT NOT NULL DEFAULT '',
-        stations TEXT NOT NULL DEFAULT '[]', PRIMARY KEY (trial, attempt))""",
+        stations TEXT NOT NULL DEFAULT '[]', cpu_wait_ms REAL, PRIMARY KEY (trial, attempt))""",
 ]
 _PEOPLE_TABLES = [  # only in a run with people
     """CREATE TABLE participants (
@@ -77,6 +76,7 @@ class Attempt:
     story: Mapping[str, Any] = field(default_factory=dict)
     machine: str = ""  # in a cluster, the worker that ran it
     stations: Sequence[Mapping[str, Any]] = ()  # on real machines, each client's own columns
+    cpu_wait_ms: float | None = None  # where it was watched
 
 
 class Store:
@@ -103,7 +103,7 @@ class Store:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield
         except sqlite3.OperationalError as error:
-            raise RunError(f"cannot write {STORE_NAME}: {error}; finished trials are safe, so use --resume") from error
+            raise RunError(f"cannot write {STORE_NAME}: {error}") from error
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -213,6 +213,8 @@ def check_run_folder(folder: Path, *, resume: bool) -> None:
 @contextmanager
 def write_store(folder: Path, *, resume: bool, busy: str = "choose another --out") -> Iterator[Store]:
     """Own a run folder. Its store is blank, unless `resume` finds a run that has begun."""
+    import fcntl  # late, since a run can be read on any system
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

@@ -12,12 +12,12 @@ from threading import Semaphore
 from typing import Any
 
 from ..captures.errors import CaptureError, RecordingError
-from ..emulator.errors import InputError, RunError
+from ..emulator.errors import InputError, RunError, explain
+from ..experiments.columns import RESERVED_COLUMNS
 from ..experiments.order import derive_seed
 from ..experiments.study import Study
 from ..experiments.workload import Result, Stage, Workload, numbers_in
 from .audit.verdict import Audit, audit_trial
-from .results import RESERVED_COLUMNS
 from .store import Attempt, PlannedTrial
 from .testbeds.seam import Hosts, Testbed, TestbedLost, addresses_of, player_rules
 
@@ -37,6 +37,11 @@ def fresh_folder(folder: Path) -> None:
         names = (folder.with_name(f"{folder.name}-interrupted-{number}") for number in range(1, 10**6))
         folder.rename(next(name for name in names if not name.exists()))
     folder.mkdir(parents=True)
+
+
+def _encodable(text: str) -> str:
+    """A file's name, or a JSON key, can hold half of a character."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 @contextmanager
@@ -79,6 +84,8 @@ class Bench:
                 ]
                 hosts.apply(rules, derive_seed(trial.seed, "link", number))
                 hosts.record()
+            if not workload.keeps_time() and not self.study.session:
+                hosts.watch_cpu()
             block_seed = derive_seed(self.seed, "block", trial.block)
             stage = Stage(
                 hosts.server, hosts.clients, hosts.python, folder.resolve(), self.study.folder, trial.seed, block_seed
@@ -93,10 +100,17 @@ class Bench:
                 # A failed trial keeps its whole captures too. And if the link broke, that is the cause to report.
                 evidence = hosts.finish()
         clients, servers = addresses_of(hosts.clients), [*addresses_of([hosts.server]), *networks]
-        tolerance_ns = self.study.settings.audit.tolerance
+        limits = self.study.settings.audit
         with self.chores:
             audit = audit_trial(
-                folder, rules, evidence, clients, servers, engine=self.testbed.engine, tolerance_ns=tolerance_ns
+                folder,
+                rules,
+                evidence,
+                clients,
+                servers,
+                engine=self.testbed.engine,
+                tolerance_ns=limits.tolerance,
+                cpu_wait=limits.cpu_wait,
             )
         return result, audit, hosts.describe()
 
@@ -111,7 +125,13 @@ class Bench:
     def _columns(self, outcomes: Mapping[str, float]) -> dict[str, float]:
         """An outcome keeps its name, unless trials.csv has a column of that name already."""
         taken = {*RESERVED_COLUMNS, *self.study.factors, ""}
-        return {f"outcome_{name}" if name in taken else name: value for name, value in numbers_in(outcomes).items()}
+        columns = {}
+        for name, value in numbers_in(outcomes).items():
+            column = _encodable(name)
+            while column in taken or column in columns or (column != name and column in outcomes):
+                column = f"outcome_{column}"
+            columns[column] = value
+        return columns
 
     def attempt(self, trial: PlannedTrial, number: int, lane: int, play: Play | None = None) -> Attempt:
         """`play` stands in for the workload's own `run`."""
@@ -126,9 +146,8 @@ class Bench:
             shutil.rmtree(folder)
             raise
         except (InputError, RunError, CaptureError, RecordingError, OSError) as error:
-            return Attempt(
-                trial.trial, number, "failed", False, str(error), relative, started, time.monotonic() - start_s, lane
-            )
+            reason, took_s = _encodable(explain(error)), time.monotonic() - start_s
+            return Attempt(trial.trial, number, "failed", False, reason, relative, started, took_s, lane)
         reasons = [*result.faults, *audit.problems]
         if len(reasons) > _REASONS_KEPT:
             reasons[_REASONS_KEPT:] = [f"and {len(reasons) - _REASONS_KEPT} more"]
@@ -137,7 +156,7 @@ class Bench:
             attempt=number,
             status="ok",
             faithful=not reasons,
-            reason="; ".join(reasons),
+            reason=_encodable("; ".join(reasons)),
             folder=relative,
             started=started,
             duration_s=time.monotonic() - start_s,
@@ -147,4 +166,5 @@ class Bench:
             audit=[asdict(queue) for queue in audit.queues],
             story=result.story,
             stations=stations,
+            cpu_wait_ms=audit.cpu_wait_ms,
         )

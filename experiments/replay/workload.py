@@ -67,6 +67,9 @@ class Replay(Workload):
             source if isinstance(source, Schedule) else draw_schedule(source, self.duration or MODEL_DURATION_S, seed)
         )
 
+    def keeps_time(self) -> bool:
+        return True
+
     def run(self, stage: Stage) -> Result:
         try:
             schedule = self.schedule(stage.study_folder, stage.block_seed)  # the same traffic in each condition
@@ -87,18 +90,18 @@ def _load(
     path: Path, _changed_ns: int, duration_s: float | None, players: int | None, client: str | None, port: int | None
 ) -> "TrafficModel | Schedule":
     from ...captures.characterise import Selection, characterise_capture
-    from ...captures.model import extrapolate, is_model_file, load_model
+    from ...captures.model import extrapolate_model, is_model_file, load_model
     from ...captures.schedule import recorded_schedule
 
     if not is_model_file(path):
         if players:
             raise CaptureError(f"`players` needs a model, and {path} is a capture; fit one with `laglab capture model`")
-        traffic = characterise_capture(path, Selection(client, port=port, drop_duplicates=True))
+        traffic = characterise_capture(path, Selection(client=client, port=port, drop_duplicates=True))
         return recorded_schedule(traffic, duration_s)
     if client or port:
         raise CaptureError(f"`client` and `port` choose a connection in a capture, and {path} is a model")
     model = load_model(path)
-    return extrapolate(model, players) if players else model
+    return extrapolate_model(model, players) if players else model
 
 
 def plain_schedule(schedule: "Schedule") -> dict[str, Any]:

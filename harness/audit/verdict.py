@@ -12,6 +12,7 @@ from ...emulator.link import Queue, Rule, queues_of
 from ...emulator.units import NS_PER_MS
 from ..testbeds.seam import CLIENT_CAPTURE, SERVER_CAPTURE, Evidence
 from . import delay, loss
+from .starvation import judge_waits
 from .traffic import Traffic, traffic_by_queue
 from .translation import undo_translation
 
@@ -50,6 +51,7 @@ class QueueAudit:
 class Audit:
     queues: Sequence[QueueAudit]
     problems: Sequence[str]
+    cpu_wait_ms: float | None = None
 
     @property
     def faithful(self) -> bool:
@@ -116,6 +118,7 @@ def audit_trial(
     *,
     engine: str,
     tolerance_ns: int = NS_PER_MS,
+    cpu_wait: float = 1,
 ) -> Audit:
     """Judge the packets between `clients` and `servers` (addresses or networks; none is anyone) by the rules."""
     client_side, server_side = read_capture(folder / CLIENT_CAPTURE), read_capture(folder / SERVER_CAPTURE)
@@ -154,7 +157,9 @@ def audit_trial(
         audits.append(audit)
 
     problems = [f"{audit.rule} {audit.direction}: {problem}" for audit in audits for problem in audit.problems]
-    problems += evidence.faults
+    first_ns = int(times[:-1].min(initial=times.max()))
+    cpu_wait_ms, starved = judge_waits(evidence.cpu, first_ns, cpu_wait, tolerance_ns)
+    problems = [*starved, *problems, *evidence.faults]
     if not audits and not evidence.faults:
         problems.append("no packet crossed the router, so the link had no effect; does the client use {server}?")
     if evidence.reading.dropped:
@@ -163,4 +168,4 @@ def audit_trial(
         problems.insert(
             0, f"the recorder dropped {unrecorded} packets, too many for an audit; lower snap_length or the rate"
         )
-    return Audit(audits, problems)
+    return Audit(audits, problems, cpu_wait_ms)

@@ -38,7 +38,7 @@ def check(
     """Find errors and doubtful settings in files. Exits 2 on an error."""
     from ..checking import check_file
 
-    findings = [finding for path in paths for finding in check_file(path, engine)]
+    findings = [finding for path in paths for finding in check_file(path, engine=engine)]
     errors = sum(finding.severity == "error" for finding in findings)
     counts = {"files": len(paths), "errors": errors, "warnings": len(findings) - errors}
     if as_json or form == "json":

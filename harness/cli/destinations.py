@@ -1,7 +1,7 @@
 """Where a command writes: naming a new run folder, and refusing before any work a place that would lose something."""
 
-import itertools
 import os
+import secrets
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -10,10 +10,9 @@ from ...emulator.errors import InputError
 
 
 def new_run_folder(name: str) -> Path:
+    """Its random end keeps apart runs that start in the same second."""
     plain = "".join(letter if letter.isalnum() else "-" for letter in name).strip("-")[:40] or "run"
-    stem = f"{plain}-{datetime.now():%Y%m%d-%H%M%S}"
-    paths = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
-    return next(path for path in paths if not path.exists())
+    return Path("runs", f"{plain}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
 
 
 def _check_lies_in_folders(path: Path) -> None:

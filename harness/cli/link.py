@@ -72,7 +72,7 @@ def apply(
     for_s = None if duration is None else duration_ns("--for", duration, "min") / 1e9
     if for_s == 0:
         raise InputError("--for must be longer than zero; leave it out to keep the rules until `laglab link clear`")
-    file = load_link_file(path, engine)
+    file = load_link_file(path, engine=engine)
     for finding in file.findings:
         note(str(finding))
     interfaces = list(interface or file.interfaces)
@@ -128,15 +128,9 @@ def calibrate(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a testbed's own round trip, and its error across a sweep. Exits 1 outside the tolerance."""
-    from ...emulator.linkfile import make_link
-    from ...experiments.testbed import TestbedSettings, settings_for
     from ..calibration import calibrate
-    from ..testbeds.seam import open_testbed
 
-    levels = [round(make_link(rtt=text).rtt_ms * 1e6) for text in rtt or ["0ms", "10ms", "100ms", "400ms", "1500ms"]]
-    tolerance_ns = duration_ns("--tolerance", tolerance)
-    with closing(open_testbed(settings_for(testbed, TestbedSettings(engine=engine or "auto")))) as opened:
-        result = calibrate(opened, levels, tolerance_ns)
+    result = calibrate(rtts=rtt or (), tolerance=tolerance, engine=engine or "auto", testbed=testbed)
     if as_json:
         say_json({**asdict(result), "ok": result.ok})
     else:

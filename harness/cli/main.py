@@ -8,7 +8,7 @@ import typer
 from laglab import __version__
 
 from ...captures.errors import CaptureError, RecordingError
-from ...emulator.errors import InputError, RunError
+from ...emulator.errors import InputError, RunError, explain
 from . import analyze, capture, check, console, link, run, servers, study
 from .output import note, say
 
@@ -43,5 +43,5 @@ def main() -> None:
         note(f"error: {error}")
         sys.exit(2)
     except (RunError, RecordingError, OSError) as error:
-        note(f"error: {error}")
+        note(f"error: {explain(error)}")
         sys.exit(1)

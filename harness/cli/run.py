@@ -15,7 +15,7 @@ from .output import JsonFlag, note, say, say_json, say_table, warn
 from .study import load, span
 
 if TYPE_CHECKING:
-    from ..runner import Progress
+    from ..dispatch import Progress
 
 app = typer.Typer()
 
@@ -81,10 +81,10 @@ def run(
                 watch=watch,
                 warn=warn,
             ).trials
+        report = write_report(out)
     except KeyboardInterrupt:
         note(f"interrupted; finished trials are kept, and `--out {out} --resume` goes on from here")
         raise typer.Exit(130) from None
-    report = write_report(out)
     faithful, failed = int(trials["faithful"].to_numpy().sum()), int((trials["status"] == "failed").to_numpy().sum())
     counts = {
         "trials": len(trials),

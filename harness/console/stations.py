@@ -10,8 +10,8 @@ from threading import Thread
 from ...emulator.errors import InputError, RunError
 from ...experiments.study import Study
 from ..lanes import MAX_LANES
+from ..opening import open_bench
 from ..plan import plan_sessions
-from ..runner import open_bench
 from ..store import Attempt
 from ..trial import Bench, attempt_folder
 from .headers import reduce_captures
@@ -149,3 +149,4 @@ def open_stations(study: Study, folder: Path, *, count: int = 1, blind: bool = F
             yield stations
         finally:
             stations.close()
+        stations.records.require_tables()

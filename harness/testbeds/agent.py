@@ -24,6 +24,7 @@ from .programs import is_listening, start_program, stop_programs
 from .recorders import recorder_for
 from .seam import CLIENT_CAPTURE, SERVER_CAPTURE, Evidence
 from .topology import HAS_IPV6, ROUTER_INTERFACES, Topology
+from .waits import WaitWatch, can_watch
 
 _STALL_S = 120  # a link that lets nothing out for this long will never empty
 
@@ -43,6 +44,7 @@ class Agent:
         self._clock_waits = False
         self._epoch_ns: int | None = None
         self._absent: list[bool] = []
+        self._waits: WaitWatch | None = None
 
     def choose_engine(self, name: str) -> str:
         return choose_engine(name)
@@ -63,6 +65,9 @@ class Agent:
             recording = recorder_for(recorder, ROUTER_INTERFACES[side], folder / name, snap_length, crowded=crowded)
             self._recordings.append(self._recorders.enter_context(recording))
 
+    def watch_cpu(self) -> None:
+        self._waits = WaitWatch() if can_watch() else None
+
     def start_clock(self, with_first_client: bool) -> None:
         self._clock_waits = with_first_client
         if not with_first_client and self._epoch_ns is None:
@@ -80,6 +85,8 @@ class Agent:
         return Descriptor(os.pidfd_open(self._programs[program].pid))
 
     def status(self, program: int) -> int | None:
+        if self._waits:
+            self._waits.sample()  # its totals go when it is reaped
         return self._programs[program].poll()
 
     def stop(self, program: int) -> None:
@@ -99,6 +106,7 @@ class Agent:
         return replace(reading, counts=[Counts() if gone else next(counts) for gone in self._absent for _ in "ud"])
 
     def finish(self) -> Evidence:
+        cpu = self._waits.finish() if self._waits else ()
         stop_programs(self._programs)
         with attempting("silence the hosts"):
             self._topology.silence()
@@ -110,7 +118,7 @@ class Agent:
                 raise RunError(f"{held} packets never came out of the link")
             time.sleep(0.05 if held else 0.005)
         self._recorders.close()
-        return Evidence(self.read(), self._epoch_ns, sum(recording.dropped for recording in self._recordings))
+        return Evidence(self.read(), self._epoch_ns, sum(recording.dropped for recording in self._recordings), cpu=cpu)
 
 
 def serve(connection: Connection) -> None:

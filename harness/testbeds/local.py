@@ -20,7 +20,7 @@ from .addresses import CLIENT_SIDE, MAX_CLIENTS, Place, places
 from .folders import read_piece
 from .programs import TAIL_BYTES, unused_stem
 from .recorders import recorder_problems
-from .seam import Evidence
+from .seam import Evidence, TestbedLost
 
 if TYPE_CHECKING:
     from ...experiments.testbed import TestbedSettings
@@ -152,6 +152,9 @@ class LocalHosts:
         settings = self._testbed.settings
         self._channel.ask("record", self.folder, settings.recorder, settings.snap_length, self._crowded)
 
+    def watch_cpu(self) -> None:
+        self._channel.ask("watch_cpu")
+
     def start_clock(self, *, with_first_client: bool = False) -> None:
         self._channel.ask("start_clock", with_first_client)
 
@@ -203,7 +206,7 @@ class LocalTestbed:
                 try:
                     socket.send_fds(self._requests, [b"."], [theirs.fileno()])
                 except OSError as error:
-                    raise RunError("the testbed was shut down") from error
+                    raise TestbedLost("the process that owns the testbed has ended") from error
                 self._channels.add(channel)
             yield channel
         finally:

@@ -12,9 +12,9 @@ def recorder_for(
 ) -> AbstractContextManager[Any]:
     """What it yields has `dropped` once it has ended."""
     if name == "pyshark":
-        from ...captures.recording import record
+        from ...captures.recording import record_capture
 
-        return record(interface, path, capture_filter="not ether multicast", snap_length=snap_length)
+        return record_capture(interface, path, capture_filter="not ether multicast", snap_length=snap_length)
     return tap(interface, path, snap_length=snap_length, ring_bytes=(4 if crowded else 32) << 20)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from ipaddress import ip_network
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ...emulator.engine import Reading
 from ...emulator.errors import RunError
@@ -27,6 +27,14 @@ class TestbedLost(RunError):
     __test__ = False  # to pytest, which would collect it by its name
 
 
+class CpuSample(NamedTuple):
+    """Running totals, of which only differences mean anything."""
+
+    time_ns: int  # on the captures' clock
+    waited_ns: int  # by the workload's programs, for a processor
+    others_ns: int  # of processor time, used by everything outside the trial
+
+
 @dataclass(frozen=True)
 class Evidence:
     """What the router knows of a trial, beside its captures."""
@@ -36,6 +44,7 @@ class Evidence:
     recorder_drops: int
     span_ns: tuple[int, int] | None = None  # where hosts are never silenced: when the trial's packets arrived
     faults: Sequence[str] = ()  # reasons to distrust the trial that its captures do not show
+    cpu: Sequence[CpuSample] = ()
 
 
 class Hosts(Protocol):
@@ -54,6 +63,10 @@ class Hosts(Protocol):
 
     def record(self) -> None:
         """Record both sides of the router. No packet is missed once this returns."""
+        ...
+
+    def watch_cpu(self) -> None:
+        """Gather `Evidence.cpu` from now on, where the testbed can."""
         ...
 
     def start_clock(self, *, with_first_client: bool = False) -> None:

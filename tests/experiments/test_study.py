@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from laglab.emulator import InputError, make_link
+from laglab.experiments import Workload
 from laglab.experiments.order import trial_order
+from laglab.experiments.shipped import start_study
 from laglab.experiments.study import load_study
 
 COMMAND = '[workload]\nkind = "command"\nclient = ["true"]\n'
@@ -119,3 +121,30 @@ def test_init_writes_a_study_that_plans_and_never_overwrites(laglab, tmp_path):
     (tmp_path / "mine.toml").write_text("precious")
     laglab("init", "mine.toml", "--from", "quickstart", cwd=tmp_path, status=2)
     assert (tmp_path / "mine.toml").read_text() == "precious"
+
+
+def test_a_plug_ins_setting_never_takes_the_name_of_another_column(load, monkeypatch):
+    class Seeded(Workload):
+        seed: int = 0
+        reorder: bool = False
+
+    monkeypatch.setattr("laglab.experiments.study.workload_class", lambda kind: Seeded)
+    vary = '[vary]
+"workload.seed" = [7]
+"workload.reorder" = [true]
+reorder = [false]
+'
+    study = load(f'[workload]
+kind = "seeded"
+{vary}[design]
+subject = "workload.seed"
+')
+    assert study.conditions[0].factors == {"workload_seed": 7, "workload_reorder": True, "reorder": False}
+    assert study.subject == "workload_seed"
+
+
+def test_a_new_study_can_start_from_one_saved_on_windows_and_keeps_the_names_in_its_tables(tmp_path):
+    text = COMMAND + '[[session.question]]\nname = "fun"\n'
+    (tmp_path / "old.toml").write_text(text, encoding="utf-16")
+    start_study(tmp_path / "new.toml", str(tmp_path / "old.toml"))
+    assert (tmp_path / "new.toml").read_text() == text

@@ -19,7 +19,7 @@ def rule(host="192.0.2.1", **keys):
 def check(tmp_path):
     def findings(content, engine=None):
         (tmp_path / "f.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return [(finding.line, finding.code) for finding in check_file(tmp_path / "f.toml", engine)]
+        return [(finding.line, finding.code) for finding in check_file(tmp_path / "f.toml", engine=engine)]
 
     return findings
 

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 import typer
-
 from laglab.harness.cli.main import app
 
 ROOT = Path(__file__).parents[2]

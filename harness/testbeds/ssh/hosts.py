@@ -97,6 +97,9 @@ class SshHosts:
         settings = self._testbed.settings
         self._ask("record", settings.recorder, settings.snap_length, self._crowded)
 
+    def watch_cpu(self) -> None:
+        """Machines of their own are not watched."""
+
     def start_clock(self, *, with_first_client: bool = False) -> None:
         self._clock_waits = with_first_client and any(client.end.programs for client in self.clients)
         if not self._clock_waits:

@@ -163,3 +163,12 @@ def test_ids_and_choices_that_look_like_numbers_or_missing_values_stay_what_they
             imported(records, "trial,participant,kills\n5,7,3\n")
     fit = analyze(records.folder, outcome=["length_s"], covariate=["training"])["length_s"]
     assert (fit.n, len(set(fit.sample.subject))) == (12, 6)
+
+
+def test_an_import_whose_tables_cannot_be_written_is_kept_and_says_so(generated, laglab, tmp_path):
+    with generated(1, 1) as records:
+        (tmp_path / "log.csv").write_text("trial,kills\n2,4\n")
+    (records.folder / "answers.csv").unlink()
+    (records.folder / "answers.csv").mkdir()
+    assert "out of date" in laglab("session", "import", records.folder, tmp_path / "log.csv", status=1).stderr
+    assert open_run(records.folder).last_attempts[2].outcomes == {"kills": 4}

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ..emulator.settings import Delay
+from ..emulator.settings import Delay, Share
 from ..emulator.tomlfile import FileKeys
 from ..emulator.units import NS_PER_MS
 from ..emulator.validation import Table
@@ -23,9 +23,12 @@ class Design(Table):
 
 
 class AuditSettings(Table):
-    """How closely a trial's packets must agree with its link."""
+    """How closely a trial must agree with what was asked."""
 
     tolerance: Annotated[Delay, Field(gt=0)] = Field(default=NS_PER_MS, description="For the median one-way delay.")
+    cpu_wait: Share = Field(
+        default=0.05, description="The share of a trial that other work may keep its programs waiting."
+    )
 
 
 class StudyHead(FileKeys):

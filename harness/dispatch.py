@@ -1,0 +1,141 @@
+"""Dealing the trials that a run still needs to its lanes, and storing each attempt as it ends."""
+
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from .lanes import Throttle, makespan_s
+from .plan import Plan
+from .store import Attempt, PlannedTrial, Store
+from .testbeds.seam import TestbedLost
+from .trial import Bench
+
+if TYPE_CHECKING:
+    from .cluster.trials import ClusterBench
+
+_STAGGER_S = 0.15  # between starts, so that programs do not all load at once
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    lanes: int
+    left_s: float | None
+    attempt: Attempt | None = None  # one that has just ended
+    again: bool = False  # whether its trial will be tried again
+
+
+class Schedule:
+    """The trials that still need an attempt, and what the finished ones say about the time left."""
+
+    def __init__(self, plan: Plan, attempts: Sequence[Attempt], retry_failed: bool) -> None:
+        self._plan = plan
+        self.last: dict[int, Attempt] = {}
+        self._lengths_s: dict[int, list[float]] = {}
+        self._unfaithful: dict[int, int] = {}
+        for attempt in attempts:
+            self._count(attempt)
+        failed = {number for number, attempt in self.last.items() if attempt.status == "failed" and retry_failed}
+        self.waiting = deque(t for t in plan.trials if t.trial in failed or self._is_due(t.trial))
+
+    def _count(self, attempt: Attempt) -> None:
+        # Without its results, which the store has, so that a long run stays small.
+        self.last[attempt.trial] = replace(attempt, outcomes={}, players=(), audit=(), story={})
+        self._lengths_s.setdefault(self._plan.trials[attempt.trial - 1].condition, []).append(attempt.duration_s)
+        if attempt.status == "ok" and not attempt.faithful:
+            self._unfaithful[attempt.trial] = self._unfaithful.get(attempt.trial, 0) + 1
+
+    def _is_due(self, trial: int) -> bool:
+        if not (last := self.last.get(trial)):
+            return True
+        return (
+            last.status == "ok"
+            and not last.faithful
+            and self._unfaithful[trial] <= self._plan.study.settings.design.retries
+        )
+
+    def ended(self, attempt: Attempt) -> bool:
+        """Whether the trial goes back in line. It goes first, to stay near its block in time."""
+        self._count(attempt)
+        if again := self._is_due(attempt.trial):
+            self.waiting.appendleft(self._plan.trials[attempt.trial - 1])
+        return again
+
+    def left_s(self, running: Sequence[tuple[PlannedTrial, float]], lanes: int) -> float | None:
+        means = {condition: fmean(lengths) for condition, lengths in self._lengths_s.items()}
+        overall = fmean(means.values()) if means else None
+        lengths = []
+        for trial, spent_s in [*running, *((trial, 0) for trial in self.waiting)]:
+            if trial.condition not in means:
+                if (guess := self._plan.expected_s(trial) or overall) is None:
+                    return None
+                means[trial.condition] = guess
+            lengths.append(max(0, means[trial.condition] - spent_s))
+        return makespan_s(lengths, lanes, self._plan.study.settings.design.every or 0)
+
+
+@dataclass(frozen=True)
+class _Running:
+    trial: PlannedTrial
+    lane: int
+    lanes: int
+    start_s: float
+
+
+def _refuse_full_disk(folder: Path, *, suspect: bool) -> None:
+    """An attempt that ends on a full disk may have lost part of its output, and is no fault of its trial."""
+    if shutil.disk_usage(folder).free < (8 << 20 if suspect else 64 << 10):
+        raise TestbedLost(f"the disk that holds {folder} is full, so make room")
+
+
+def run_trials(
+    bench: "Bench | ClusterBench",
+    plan: Plan,
+    store: Store,
+    schedule: Schedule,
+    throttle: Throttle,
+    watch: Callable[[Progress], None],
+) -> None:
+    running: dict[Future[Attempt], _Running] = {}
+    gap_s = plan.study.settings.design.every or _STAGGER_S
+    starts = [datetime.fromisoformat(attempt.started).timestamp() for attempt in schedule.last.values()]
+    next_start_s = time.monotonic() + min(gap_s, max(starts, default=0) + gap_s - time.time())
+
+    def tell(attempt: Attempt | None = None, again: bool = False) -> None:
+        left_s = schedule.left_s([(r.trial, time.monotonic() - r.start_s) for r in running.values()], throttle.lanes)
+        done = len(plan.trials) - len(schedule.waiting) - len(running)
+        watch(Progress(done, len(plan.trials), throttle.lanes, left_s, attempt, again))
+
+    # The testbed closes first, which ends the trials that the pool would otherwise wait for.
+    with ThreadPoolExecutor(plan.lanes) as pool, closing(bench):
+        tell()
+        while schedule.waiting or running:
+            has_room = schedule.waiting and len(running) < throttle.lanes
+            if has_room and time.monotonic() >= next_start_s:
+                trial = schedule.waiting.popleft()
+                number = schedule.last[trial.trial].attempt + 1 if trial.trial in schedule.last else 1
+                lane = min(set(range(1, plan.lanes + 1)) - {each.lane for each in running.values()})
+                running[pool.submit(bench.attempt, trial, number, lane)] = _Running(
+                    trial, lane, throttle.lanes, time.monotonic()
+                )
+                next_start_s = time.monotonic() + gap_s
+                continue
+            timeout_s = min(1, max(0, next_start_s - time.monotonic())) if has_room else 1
+            ended = wait(running, timeout_s, FIRST_COMPLETED).done if running else time.sleep(timeout_s)
+            for future in ended or ():
+                attempt, lanes_at_start = future.result(), running.pop(future).lanes
+                _refuse_full_disk(bench.folder, suspect=not attempt.faithful)
+                store.add(attempt)
+                throttle.observe(attempt.status == "ok" and not attempt.faithful, lanes_at_start)
+                tell(attempt, schedule.ended(attempt))
+            if not ended and timeout_s == 1:
+                tell()

@@ -1,0 +1,100 @@
+"""The facts that a run stores about its study and its machine, and how a study has changed since."""
+
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from laglab import __version__
+
+from ..experiments.columns import PEOPLE_COLUMNS, RESERVED_COLUMNS
+from ..experiments.session import SessionSettings
+from ..experiments.study import Study
+from .lanes import usable_cores
+from .plan import Plan
+
+_PACKAGES = ("pyroute2", "numpy", "pandas", "scipy", "statsmodels", "pydantic")
+
+
+def _congestion_control() -> str | None:
+    """The local testbed's hosts inherit it, and it changes what latency does to a program that uses TCP."""
+    setting = Path("/proc/sys/net/ipv4/tcp_congestion_control")
+    return setting.read_text().strip() if setting.exists() else None
+
+
+def environment(plan: Plan) -> dict[str, Any]:
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "laglab": __version__,
+        "python": platform.python_version(),
+        "kernel": platform.release(),
+        "machine": platform.machine(),
+        "cores": usable_cores(),
+        "lanes": plan.lanes,
+        "tcp_congestion_control": _congestion_control(),
+        "root": os.geteuid() == 0,
+        "packages": {found.name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)},
+        **({"blind": plan.blind} if plan.study.session else {}),
+    }
+
+
+def _session_facts(study: Study, session: SessionSettings, outcomes: dict[str, Any]) -> dict[str, Any]:
+    taken, layout = {*RESERVED_COLUMNS, *PEOPLE_COLUMNS, *study.factors}, study.layout()
+    fields = [*session.question, *session.outcome]
+    columns = {f.name: f"outcome_{f.name}" if f.name in taken else f.name for f in [*session.intake, *fields]}
+    return {
+        "played_by": "bots" if study.conditions[0].workload.played_by() == "bots" else "people",
+        "subject": "participant",
+        "outcomes": {columns[f.name]: asdict(f.outcome()) for f in fields if f.is_numeric} | outcomes,
+        "columns": columns,
+        "players": layout.players,
+        "trials_each": layout.trials,
+        "issued": {"participants": 0, "parties": 0, "trials": 0},
+    }
+
+
+def run_facts(plan: Plan, engine: str, base_rtt_ms: float | None) -> dict[str, Any]:
+    study = plan.study
+    workloads = [condition.workload for condition in study.conditions]
+    facts = {
+        "name": study.name,
+        "description": study.settings.description,
+        "seed": plan.seed,
+        "study": study.resolved(),
+        "source": study.source,
+        "engine": engine,
+        "testbed": study.settings.testbed.kind,
+        "base_rtt_ms": base_rtt_ms,
+        "workload": workloads[0].kind,
+        "played_by": workloads[0].played_by(),
+        "subject": study.subject,
+        "factors": study.factors,
+        "outcomes": {name: asdict(outcome) for workload in workloads for name, outcome in workload.outcomes().items()},
+        "conditions": [{"label": c.label, "link": c.describe_links()} for c in study.conditions],
+        "environments": [environment(plan)],
+    }
+    return facts | (_session_facts(study, study.session, facts["outcomes"]) if study.session else {})
+
+
+def differences(stored: Any, now: Any, path: str = "") -> Iterator[str]:
+    """Where a resolved study has changed. A key that a later LagLab added is no change."""
+    if not path and "session" in now and "session" not in stored:
+        yield "it had no people"
+    elif isinstance(stored, dict) and isinstance(now, dict):
+        for key, value in stored.items():
+            yield from differences(value, now.get(key), f"{path}.{key}".lstrip("."))
+    elif path == "conditions" and len(stored) != len(now):
+        yield f"it had {len(stored)} conditions and now has {len(now)}"
+    elif path == "conditions":
+        for number, pair in enumerate(zip(stored, now, strict=True), 1):
+            yield from differences(*pair, f"condition {number}")
+    elif path.startswith("session.") and isinstance(stored, list) and stored != now:
+        yield f"{path} differs"
+    elif stored != now and path.endswith("digest"):
+        yield f"the link of {path.partition('.')[0]} differs"
+    elif stored != now:
+        yield f"{path.replace('.', ', ', path.startswith('condition'))} was {stored!r} and is now {now!r}"

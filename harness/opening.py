@@ -1,0 +1,110 @@
+"""Opening a run: refusing what cannot work, then beginning or resuming its store."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from threading import Semaphore
+from typing import TYPE_CHECKING, Any
+
+from ..emulator.errors import InputError
+from ..emulator.netem.settings import refusals
+from ..emulator.units import NS_PER_MS
+from ..experiments.study import Study
+from .calibration import base_rtt_ms
+from .facts import differences, environment, run_facts
+from .lanes import distinct_workloads, usable_cores
+from .plan import Plan
+from .store import STORE_NAME, Store, check_run_folder, write_store
+from .testbeds.seam import Testbed, open_testbed
+from .trial import Bench
+
+if TYPE_CHECKING:
+    from .cluster.trials import ClusterBench
+
+
+def _refuse_obstacles(plan: Plan, testbed: Testbed) -> None:
+    study = plan.study
+    if problems := testbed.problems(distinct_workloads(study)):
+        raise InputError(f"{study.path}: " + "; ".join(dict.fromkeys(problems)))
+    clients = max(len(condition.links) for condition in study.conditions)
+    if (room := testbed.lanes(clients)) is not None and plan.lanes > room:
+        raise InputError(
+            f"{plan.lanes} trials at once need {plan.lanes * clients} clients, "
+            f"and the inventory has {len(testbed.stations)}"
+        )
+
+
+def _refuse_links(study: Study, engine: str, base_ms: float | None) -> None:
+    for condition in study.conditions:
+        for link in condition.links:
+            if engine == "netem" and (reasons := refusals(link.up) + refusals(link.down)):
+                raise InputError(f'{study.path}: {reasons[0]}; set engine = "wire" under [testbed]')
+            try:
+                link.shortened(round((base_ms or 0) * NS_PER_MS))
+            except InputError as error:
+                raise InputError(f"{study.path}: in the condition {condition.label}, {error}") from error
+
+
+def _resumed(store: Store, plan: Plan, engine: str, folder: Path) -> Plan:
+    facts, study = store.facts(), plan.study
+    changes = list(differences(facts["study"], study.resolved()))
+    if study.settings.seed not in (None, facts["seed"]):
+        changes.append(f"the seed was {facts['seed']} and is now {study.settings.seed}")
+    if engine != facts["engine"]:
+        changes.append(f"the engine was {facts['engine']} and would now be {engine}")
+    if changes:
+        raise InputError(
+            f"{study.path} has changed since the run in {folder} began: {changes[0]}; "
+            "undo that, or choose another --out"
+        )
+    store.set_fact("environments", [*facts["environments"], environment(plan)])
+    return replace(plan, seed=facts["seed"], trials=store.trials())
+
+
+@contextmanager
+def _begun(
+    plan: Plan, folder: Path, resume: bool, engine: str, measure_base_ms: Callable[[], float], machines: Sequence[Any]
+) -> Iterator[tuple[Store, Plan, int]]:
+    """The store, the plan that it holds, and the round trip to take off each link. A refusal leaves no folder."""
+    study, is_new = plan.study, not (folder / STORE_NAME).exists()
+    counts_base = study.settings.testbed.rtt_includes_base
+    base_ms = measure_base_ms() if counts_base and is_new else None
+    _refuse_links(study, engine, base_ms)
+    with write_store(folder, resume=resume) as store:
+        if store.is_blank:
+            base_ms = measure_base_ms() if counts_base and not is_new else base_ms
+            store.begin(run_facts(plan, engine, base_ms), plan.trials)
+        else:
+            plan, base_ms = _resumed(store, plan, engine, folder), store.facts()["base_rtt_ms"]
+        known = store.facts().get("machines", [])
+        if more := [machine for machine in machines if machine not in known]:
+            store.set_fact("machines", known + more)
+        yield store, plan, round((base_ms or 0) * NS_PER_MS)
+
+
+@contextmanager
+def open_bench(plan: Plan, folder: Path, *, resume: bool, crowded: bool) -> Iterator[tuple[Bench, Store, Plan]]:
+    """Check everything, open the testbed, and begin or resume the run in `folder`."""
+    check_run_folder(folder, resume=resume)
+    study = plan.study
+    with closing(open_testbed(study.settings.testbed, study.folder)) as testbed:
+        _refuse_obstacles(plan, testbed)
+        begun = _begun(plan, folder, resume, testbed.engine, lambda: base_rtt_ms(testbed), testbed.describe())
+        with begun as (store, plan, base_ns):
+            chores = Semaphore(max(1, usable_cores() // 2))
+            yield Bench(study, testbed, folder, plan.seed, crowded, base_ns, chores), store, plan
+
+
+@contextmanager
+def open_cluster_bench(
+    plan: Plan, folder: Path, resume: bool, scheduler: str, lanes: int | None
+) -> Iterator[tuple["ClusterBench", Store, Plan]]:
+    from .cluster.trials import ClusterBench, open_trial_cluster
+
+    check_run_folder(folder, resume=resume)
+    with open_trial_cluster(scheduler, plan.study, lanes) as cluster:
+        plan = replace(plan, lanes=min(lanes or cluster.lanes, cluster.lanes, len(plan.trials)))
+        with _begun(plan, folder, resume, cluster.engine, cluster.base_rtt_ms, cluster.describe()) as begun:
+            store, plan, base_ns = begun
+            yield ClusterBench(cluster, folder, plan.seed, base_ns), store, plan

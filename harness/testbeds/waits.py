@@ -1,0 +1,57 @@
+"""Watching how long a trial's programs wait for a processor, from inside its PID namespace."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ...emulator.units import NS_PER_S
+from .seam import CpuSample
+
+_EVERY_S = 0.05
+
+
+def can_watch() -> bool:
+    """It needs a /proc of the trial's own, and a kernel that keeps scheduling statistics."""
+    return os.path.realpath("/proc/self") == f"/proc/{os.getpid()}" and os.path.exists("/proc/self/schedstat")
+
+
+def _machine_busy_ns() -> int:
+    with open("/proc/stat") as file:
+        return sum(map(int, file.readline().split()[1:4])) * NS_PER_S // os.sysconf("SC_CLK_TCK")
+
+
+class WaitWatch:
+    """A thread keeps the totals that it had when it was last seen."""
+
+    def __init__(self) -> None:
+        self._ran_ns: dict[str, int] = {}
+        self._waited_ns: dict[str, int] = {}
+        self._samples: list[CpuSample] = []
+        self._lock, self._over = threading.Lock(), threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self._over.wait(_EVERY_S):
+            self.sample()
+
+    def sample(self) -> None:
+        with self._lock:
+            for process in filter(str.isdigit, os.listdir("/proc")):
+                with suppress(OSError):  # it has just ended
+                    is_workload = os.getsid(int(process)) != os.getsid(0)  # the engine and recorders share our session
+                    for thread in os.listdir(f"/proc/{process}/task"):
+                        ran, waited, _ = Path("/proc", process, "task", thread, "schedstat").read_bytes().split()
+                        self._ran_ns[thread], self._waited_ns[thread] = int(ran), int(waited) * is_workload
+            others_ns = _machine_busy_ns() - sum(self._ran_ns.values())
+            now, kept = CpuSample(time.time_ns(), sum(self._waited_ns.values()), others_ns), self._samples
+            # Thinned as the trial grows long, to about one in a hundredth of its length.
+            if len(kept) > 2 and 100 * (kept[-1].time_ns - kept[-2].time_ns) < now.time_ns - kept[0].time_ns:
+                kept.pop()
+            kept.append(now)
+
+    def finish(self) -> list[CpuSample]:
+        self._over.set()
+        self.sample()
+        return list(self._samples)

@@ -1,0 +1,101 @@
+"""Runs in which something breaks, or is interrupted."""
+
+import json
+import os
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+from laglab.harness import open_run
+from runs import ECHO_CLIENT, marked, rows_of, start, study, until
+
+
+def test_a_crash_a_hang_and_silence_each_fail_only_their_own_trial(laglab, tmp_path):
+    scripts = ["echo oh no >&2; exit 3", "echo waiting; exec sleep 600", "echo no json", " ".join(ECHO_CLIENT)]
+    levels = json.dumps([["sh", "-c", script] for script in scripts])
+    path = study(tmp_path, rest=f'timeout = "6s"\n[vary]\n"workload.client" = {levels}\n[design]\nrepeats = 1\n')
+    laglab("run", path, "--out", tmp_path / "run", status=1)
+    rows = sorted(rows_of(tmp_path / "run"), key=lambda row: row["condition"])
+    assert [(row["status"], row["faithful"]) for row in rows] == [("failed", "false")] * 3 + [("ok", "true")]
+    for row, words in zip(rows, ["status 3: oh no", "did not finish within 6 s", "no JSON object"], strict=False):
+        assert words in row["reason"]
+    assert (tmp_path / "run" / rows[1]["folder"] / "client.out").read_text() == "waiting\n"
+    assert (tmp_path / "run" / "report.html").is_file()
+
+
+def test_an_unfaithful_trial_is_kept_flagged_and_retried_a_bounded_number_of_times(laglab, tmp_path):
+    path = study(
+        tmp_path, ["echo", '{"score": 1, "rtt_ms": 5, "note": "x"}'], None, "[design]\nrepeats = 1\nretries = 2\n"
+    )
+    assert "no packet crossed" in laglab("run", path, "--out", tmp_path / "run", status=1).stderr
+    (row,) = rows_of(tmp_path / "run")
+    assert [row[name] for name in ("status", "faithful", "attempt", "score", "rtt_ms", "outcome_rtt_ms")] == [
+        *("ok", "false", "3", "1", "0", "5")
+    ]
+    laglab("run", path, "--out", tmp_path / "run", "--resume", status=1)
+    assert len(open_run(tmp_path / "run").attempts) == 3
+
+
+@pytest.mark.parametrize("victim", ["laglab-wire", "pcap"])
+def test_a_killed_engine_or_recorder_fails_the_trial_loudly(laglab, tmp_path, victim):
+    # The trial's /proc shows only its own processes. The recorders are the last two to hold a capture open.
+    finder = {
+        "laglab-wire": "grep -l laglab-wire /proc/[0-9]*/comm",
+        "pcap": "find /proc/[0-9]*/fd -lname '*.pcap' | sort -t/ -k3 -n | tail -1",
+    }[victim]
+    script = f"[ $$ -lt 100 ] && [ -e /proc/$$/fd/1 ] && kill -9 $({finder} | cut -d/ -f3); echo '{{\"x\": 1}}'"
+    path = study(tmp_path, ["sh", "-c", script], None, '[testbed]\nengine = "wire"\n[design]\nrepeats = 1\n')
+    laglab("run", path, "--out", tmp_path / "run", status=1)
+    (row,) = rows_of(tmp_path / "run")
+    assert row["status"] == "failed"
+    assert ("wire engine died" if victim == "laglab-wire" else "recorder") in row["reason"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_an_interrupted_run_and_resuming_runs_only_what_is_missing(laglab, tmp_path, how):
+    stubborn = "trap '' INT TERM; setsid sleep 600 & "
+    hold = "; if [ -e first ] && [ ! -e go ]; then touch held; sleep 600; fi; touch first"
+    path, out = study(tmp_path, ["sh", "-c", stubborn + " ".join(ECHO_CLIENT) + hold]), tmp_path / "run"
+    interfaces = os.listdir("/sys/class/net")
+    process, mark = start(path, "--out", out)
+    until((tmp_path / "held").exists)
+    assert len(marked(mark)) > 5
+    assert "another run is writing" in laglab("run", path, "--out", out, "--resume", status=2).stderr
+    process.send_signal(how)
+    errors = process.communicate(timeout=60)[1]
+    until(lambda: not marked(mark), 30)
+    assert os.listdir("/sys/class/net") == interfaces
+    if how != signal.SIGKILL:
+        assert "Traceback" not in errors
+        assert "--resume" in errors
+        assert rows_of(out)[-1]["status"] == "pending"
+    finished = open_run(out).attempts
+    (tmp_path / "go").touch()
+    laglab("run", path, "--out", out, "--resume")
+    attempts = open_run(out).attempts
+    assert attempts[0] == finished[0]
+    assert [attempt.trial for attempt in attempts if attempt.faithful] == [1, 2, 3, 4]
+
+
+def test_a_run_folder_is_never_overwritten_or_resumed_with_another_study(laglab, tmp_path):
+    rest = '[link]\nrtt = "{}"\n[design]\nrepeats = 1\n'
+    path, out = study(tmp_path, rest=rest.format("20ms")), tmp_path / "run"
+    laglab("run", path, "--out", out)
+    stored = (out / "results.sqlite").read_bytes()
+    assert "--resume" in laglab("run", path, "--out", out, status=2).stderr
+    assert "holds no run" in laglab("run", path, "--out", tmp_path, "--resume", status=2).stderr
+    study(tmp_path, rest=rest.format("30ms"))
+    assert "has changed" in laglab("run", path, "--out", out, "--resume", status=2).stderr
+    assert (out / "results.sqlite").read_bytes() == stored
+    study(tmp_path, rest="# the same, spelled otherwise\n" + rest.format("0.02 s"))
+    laglab("run", path, "--out", out, "--resume")
+    with closing(sqlite3.connect(out / "results.sqlite")) as database:
+        database.execute("PRAGMA user_version = 99")
+    assert "format 99" in laglab("report", out, status=2).stderr
+
+
+def test_a_missing_program_stops_the_run_before_anything_is_made(laglab, tmp_path):
+    done = laglab("run", study(tmp_path, ["no-such-program"]), "--out", tmp_path / "run", status=2)
+    assert "no-such-program" in done.stderr
+    assert not (tmp_path / "run").exists()
