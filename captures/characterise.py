@@ -1,9 +1,9 @@
 """Characterising a capture: from its packets to the statistics of each flow."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from datetime import datetime
+from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,56 +11,76 @@ import pandas as pd
 
 from . import columns as c
 from .addresses import in_network, parse_network
-from .checks import capture_warnings, counted, seen_twice
+from .checks import capture_warnings, seen_twice
 from .columns import COLUMNS, Columns
 from .details import Details, describe_flows, size_counts
 from .errors import CaptureError
 from .fits import Fit, fit_distributions
 from .flows import BARE_ACK, CONTINUATION, RESENT, Flows, split_flows
 from .parallel import THREADS
-from .reader import read_capture
+from .reader import Engine, Paths, listed, read_packets, span_of
 from .records import NO_TIME
-from .source import source_name
+from .roles import GUESSED
+from .source import Progress, source_name
+from .table import as_columns
 from .ticks import FEWEST_GAPS
+from .wording import counted
 
 MANY_FLOWS = 10_000
 """With more flows than this, those too short to have a tick get only their counts and sizes."""
 
 DIGEST_BYTES = 64  # enough to spot a packet seen twice
+_LATEST_NS = int(np.iinfo(np.int64).max)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Selection:
-    """The part of a capture to characterise. `client` and `server` are addresses or networks, and also fix roles."""
+    """The part of a capture to characterise.
+
+    `client` and `server` are addresses or networks, and also fix roles. `port` may be at either end. `start` and `end`
+    are seconds after the capture's first packet, or moments with a time zone.
+    """
 
     client: str | None = None
     server: str | None = None
     port: int | None = None
-    start: float | pd.Timestamp | None = None  # seconds after the first packet, or a moment
-    end: float | pd.Timestamp | None = None
+    start: float | datetime | None = None
+    end: float | datetime | None = None
     drop_duplicates: bool = False
 
     def __post_init__(self) -> None:
         for network in (self.client, self.server):
             if network is not None:
                 parse_network(network)
-        start, end = self.start, self.end
-        if start is not None and type(start) is type(end) and end <= start:  # pyright: ignore[reportOperatorIssue]
-            raise CaptureError(f"the time window ends ({end}) no later than it starts ({start})")
+        if self.port is not None and self.port not in range(1, 65536):
+            raise CaptureError(f"{self.port!r} is not a port, which is a number from 1 to 65535")
+        for when in (self.start, self.end):
+            if isinstance(when, datetime):
+                if when.tzinfo is None:
+                    raise CaptureError(f"the moment {when} has no time zone; give it one")
+            elif when is not None and not (isinstance(when, Real) and 0 <= float(when) < 1e9):
+                raise CaptureError(f"{when!r} is neither seconds after the first packet nor a datetime")
+        if self.start is not None and self.end is not None:
+            alike = isinstance(self.start, datetime) == isinstance(self.end, datetime)
+            if alike and _moment_ns(self.end, 0) <= _moment_ns(self.start, 0):
+                raise CaptureError(f"the time window must end after it starts, not run from {self.start} to {self.end}")
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """What a capture holds. Flows are numbered by their row in `flows`, busiest connection first."""
+    """What a capture holds. A flow's number is its row in `flows`, busiest connection first.
+
+    `spans_ns`, `details`, `split` and `first_flows` are private.
+    """
 
     name: str
     packets: int  # all of them: those in flows, and those counted in `not_in_flows`
     not_in_flows: dict[str, int]
     warnings: list[str]
-    spans_ns: list[tuple[int, int]]  # the stretches of time that were observed
-    idle_s: float
-    sizes: pd.DataFrame  # flow, payload_bytes, packets
-    details: Details
+    idle_after_s: float
+    payload_sizes: pd.DataFrame = field(repr=False)  # flow, payload_bytes, packets
+    spans_ns: list[tuple[int, int]] = field(repr=False)  # the stretches of time observed, in order and apart
+    details: Details = field(repr=False)
     split: Flows = field(repr=False)
     _fits: dict[int, dict[str, list[Fit]]] = field(default_factory=dict, repr=False)
 
@@ -68,6 +88,16 @@ class Traffic:
     def flows(self) -> pd.DataFrame:
         """One row a flow, with every statistic."""
         return self.first_flows(len(self.split.table))
+
+    @property
+    def payload_bands(self) -> pd.DataFrame:
+        """Each flow's runs of common sizes, and their shares of its packets."""
+        return self.details.bands
+
+    @property
+    def tick_multiples(self) -> pd.DataFrame:
+        """The share of each flow's gaps that last each whole number of ticks."""
+        return self.details.multiples
 
     def first_flows(self, count: int) -> pd.DataFrame:
         return self.split.table.head(count).rename_axis("flow").join(self.details.table.head(count))
@@ -77,11 +107,14 @@ class Traffic:
         return np.append(0, self.split.table["packets"].cumsum())
 
     def _rows(self, flow: int) -> Columns:
+        if flow not in range(len(self.split.table)):
+            raise CaptureError(f"{self.name} has no flow {flow!r}; a flow's number is its row in `flows`")
         return {
             name: values[self._starts[flow] : self._starts[flow + 1]] for name, values in self.split.packets.items()
         }
 
     def packets_of(self, flow: int) -> pd.DataFrame:
+        """A flow's packets in order of time: their sizes, and which are bare ACKs, fragments or retransmissions."""
         rows = self._rows(flow)
         marks = rows.pop("marks")
         kinds = {"bare_ack": BARE_ACK, "later_fragment": CONTINUATION, "retransmission": RESENT}
@@ -93,7 +126,7 @@ class Traffic:
         skipped = CONTINUATION if bare_acks else CONTINUATION | BARE_ACK
         gaps = np.diff(rows["time_ns"][(rows["marks"] & skipped == 0) & (rows["time_ns"] != NO_TIME)])
         if not idle:
-            gaps = gaps[gaps <= round(self.idle_s * 1e9)]
+            gaps = gaps[gaps <= round(self.idle_after_s * 1e9)]
         return gaps / 1e6
 
     def fits(self, flow: int) -> dict[str, list[Fit]]:
@@ -111,20 +144,37 @@ class Traffic:
 
 
 def characterise_capture(
-    path: str | Path | Sequence[str | Path], selection: Selection | None = None, *, idle_s: float = 1.0, **reading: Any
+    path: Paths,
+    selection: Selection | None = None,
+    *,
+    idle_after_s: float = 1.0,
+    engine: Engine = "native",
+    display_filter: str | None = None,
+    progress: Progress | None = None,
 ) -> Traffic:
-    """Read a capture, with the options of `read_capture`, and characterise it in as little memory as can be."""
-    paths = [path] if isinstance(path, str | Path) else path
+    """The statistics of each flow of a capture, which is read as by `read_capture`, but in less memory.
+
+    A gap longer than `idle_after_s` ends an active period. `progress` is called with how much of a file has been
+    read, and how much there is or None.
+    """
+    paths = listed(path)
+    read = partial(read_packets, engine=engine, display_filter=display_filter, progress=progress)
+    unpacked = _unpack(read(paths, digest_bytes=DIGEST_BYTES, threads=THREADS))
     name = source_name(paths[0]) + (f" and {counted(len(paths) - 1, 'more file')}" if len(paths) > 1 else "")
-    unpacked = _unpack(read_capture(paths, digest_bytes=DIGEST_BYTES, **{"threads": THREADS, **reading}))
-    return _characterise(*unpacked, name, selection or Selection(), idle_s)
+    return _characterise(*unpacked, name, selection or Selection(), idle_after_s)
 
 
 def characterise_table(
-    table: pd.DataFrame, selection: Selection | None = None, *, idle_s: float = 1.0, name: str = "the capture"
+    table: pd.DataFrame, selection: Selection | None = None, *, idle_after_s: float = 1.0
 ) -> Traffic:
-    """Characterise a table from `read_capture`, or some rows of one."""
-    return _characterise(*_unpack(table), name, selection or Selection(), idle_s)
+    """As `characterise_capture`, for a table from `read_capture` or some rows of one."""
+    if absent := [name for name in COLUMNS if name not in table]:
+        raise CaptureError(f"the table lacks these columns of `read_capture`: {', '.join(absent)}")
+    columns, addresses, attrs = _unpack(table)
+    # The rows may be a stretch of time, and pandas still hands on the whole capture's spans.
+    extent = span_of(columns["time_ns"])
+    attrs = attrs | {"spans_ns": _observed(attrs.get("spans_ns", []), *extent) if extent else []}
+    return _characterise(columns, addresses, attrs, "the table", selection or Selection(), idle_after_s)
 
 
 def _unpack(table: pd.DataFrame) -> tuple[Columns, pd.CategoricalDtype, dict[Any, Any]]:
@@ -132,9 +182,7 @@ def _unpack(table: pd.DataFrame) -> tuple[Columns, pd.CategoricalDtype, dict[Any
     if not isinstance(addresses, pd.CategoricalDtype) or table["dst"].dtype is not addresses:
         addresses = pd.CategoricalDtype(pd.Index(pd.concat([table["src"], table["dst"]]).dropna().unique().tolist()))
         table = table.assign(**{name: table[name].astype(object).astype(addresses) for name in ("src", "dst")})
-    coded = ("src", "dst", "status")
-    columns = {name: (table[name].cat.codes if name in coded else table[name]).to_numpy() for name in COLUMNS}
-    return columns, addresses, table.attrs
+    return as_columns(table), addresses, table.attrs
 
 
 def _characterise(
@@ -151,38 +199,46 @@ def _characterise(
     for unused in ("digest", "ip_id", "ttl", "interface", "ip_version"):
         del table[unused]
 
-    start_ns, end_ns = _window(wanted, attrs.get("spans_ns") or [], table["time_ns"])
-    spans = [(max(first, start_ns), min(last, end_ns)) for first, last in attrs.get("spans_ns", [])]
+    origin_ns = min(attrs["spans_ns"] or [span_of(table["time_ns"]) or (0, 0)])[0]
+    start_ns = NO_TIME if wanted.start is None else _moment_ns(wanted.start, origin_ns)
+    end_ns = _LATEST_NS if wanted.end is None else _moment_ns(wanted.end, origin_ns)
     stated, chosen = _choose(table, addresses, wanted, start_ns, end_ns)
     not_in_flows = _leave_out(table, twice & wanted.drop_duplicates, chosen)
     del twice, chosen
     for reason in c.STATUSES[c.CUT_OFF :]:
         if reason in not_in_flows:
             hint = "; record with a longer snap length" if reason == c.STATUSES[c.CUT_OFF] else ""
-            warnings.append(f"{counted(not_in_flows[reason])} in no flow ({reason}){hint}")
+            warnings.append(f"{counted(not_in_flows[reason], 'packet')} in no flow ({reason}){hint}")
     if "not selected" in not_in_flows and not len(table["time_ns"]):
         warnings.append("no TCP or UDP packet matches the chosen client, server, port and time window")
     if (table["time_ns"][1:] < table["time_ns"][:-1]).any():
         _take(table, np.argsort(table["time_ns"], kind="stable"))
 
-    flows = split_flows(table, addresses, stated)
+    flows = split_flows(table, addresses, stated, origin_ns)
+    if len(flows.table) and (busiest := flows.table.iloc[0])["server_known_by"] == GUESSED:
+        warnings.append(
+            f"the server is guessed to be {busiest['dst' if busiest['direction'] == 'up' else 'src']}, so up and down "
+            "may be swapped; state it with --server, or the client with --client"
+        )
     sizes, packets = size_counts(flows), flows.table["packets"].to_numpy()
     described = np.flatnonzero(packets > (FEWEST_GAPS if len(packets) > MANY_FLOWS else 0))
     details = describe_flows(flows, described, sizes, round(idle_s * 1e9))
-    spans = [(first, last) for first, last in spans if first <= last]
-    return Traffic(name, total, not_in_flows, warnings, spans, idle_s, sizes, details, flows)
+    spans = _observed(attrs["spans_ns"], start_ns, end_ns)
+    return Traffic(name, total, not_in_flows, warnings, idle_s, sizes, spans, details, flows)
 
 
-def _window(wanted: Selection, spans_ns: list[tuple[int, int]], time_ns: np.ndarray) -> tuple[int, int]:
-    latest = int(np.iinfo(np.int64).max)
-    origin = min(spans_ns)[0] if spans_ns else int(time_ns.min(initial=latest, where=time_ns != NO_TIME))
+def _moment_ns(when: float | datetime, origin_ns: int) -> int:
+    return pd.Timestamp(when).value if isinstance(when, datetime) else min(_LATEST_NS, origin_ns + round(when * 1e9))
 
-    def moment(when: float | pd.Timestamp | None, default: int) -> int:
-        if when is None:
-            return default
-        return when.value if isinstance(when, pd.Timestamp) else min(latest, origin + round(when * 1e9))
 
-    return moment(wanted.start, NO_TIME), moment(wanted.end, latest)
+def _observed(spans_ns: list[tuple[int, int]], start_ns: int, end_ns: int) -> list[tuple[int, int]]:
+    """The parts of the spans that lie in a window, with any moment that two files share counted once."""
+    parts = []
+    for first, last in sorted(spans_ns):
+        if (first := max(first, start_ns)) <= (last := min(last, end_ns)):
+            parts.append((first, last))
+            start_ns = last
+    return parts
 
 
 def _choose(

@@ -8,6 +8,7 @@ from .columns import Columns, mix
 from .groups import group_order
 from .records import NO_TIME
 from .table import CHUNK
+from .wording import counted
 
 ETHERNET_MTU = 1500
 _ACROSS_INTERFACES_NS = 10**9
@@ -15,28 +16,24 @@ _ON_ONE_INTERFACE_NS = 5 * 10**6
 _OVERLAP = 1 << 16
 
 
-def counted(count: int | np.integer, noun: str = "packet") -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
 def capture_warnings(table: Columns) -> list[str]:
     warnings = []
     whole = (table["status"] == c.OK) & (table["fragment"] == c.WHOLE)
     if large := np.count_nonzero(whole & (table["ip_bytes"] > ETHERNET_MTU)):
         warnings.append(
-            f"{counted(large)} above {ETHERNET_MTU:,} IP bytes (up to {table['ip_bytes'].max():,}): unless the link "
-            "carries jumbo frames, offloading merged them, and sizes, counts and gaps are not the wire's. "
-            "Record with `ethtool -K INTERFACE tso off gso off gro off`"
+            f"{counted(large, 'packet')} above {ETHERNET_MTU:,} IP bytes (up to {table['ip_bytes'].max():,}): "
+            "unless the link carries jumbo frames, offloading merged them, and sizes, counts and gaps are not the "
+            "wire's. Record with `ethtool -K INTERFACE tso off gso off gro off`"
         )
     time_ns = table["time_ns"]
     if untimed := np.count_nonzero(time_ns == NO_TIME):
-        warnings.append(f"{counted(untimed)} without a time: counted in sizes, but not in gaps or rates")
+        warnings.append(f"{counted(untimed, 'packet')} without a time: counted in sizes, but not in gaps or rates")
         time_ns = time_ns[time_ns != NO_TIME]
     if len(backwards := np.flatnonzero(time_ns[1:] < time_ns[:-1])):
         furthest_ms = (time_ns[backwards] - time_ns[backwards + 1]).max() / 1e6
         warnings.append(
-            f"time runs backwards at {counted(len(backwards))}, by up to {furthest_ms:,.3f} ms; packets were sorted "
-            "by time, which mends merged captures but not a clock that was set back"
+            f"time runs backwards at {counted(len(backwards), 'packet')}, by up to {furthest_ms:,.3f} ms; packets were "
+            "sorted by time, which mends merged captures but not a clock that was set back"
         )
     if fragments := np.count_nonzero(table["fragment"]):
         warnings.append(f"{counted(fragments, 'IP fragment')}: each counts as a packet, but gaps are between datagrams")

@@ -10,16 +10,29 @@ _WINDOWS = 24
 _SHORTEST_WINDOW_NS = 5 * 10**9
 _FASTEST_DRIFT = 1e-3  # crystals differ by far less, so anything more is the path changing
 
+Basis = Literal["stated", "estimated", "unknown"]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How far the second capture's clock is ahead of the first's, and how that is known. What is not known is None."""
+
+    basis: Basis
+    offset_ms: float | None
+    uncertainty_ms: float | None  # the most by which an asymmetric path can have moved an estimate
+    drift_ppm: float | None  # where a steady one was found and removed
+    note: str  # all this in words
+
 
 @dataclass(frozen=True)
 class Clocks:
-    """How far the second capture's clock is ahead of the first's."""
+    """The conversion between the two captures' times."""
 
-    basis: Literal["stated", "estimated", "unknown"]
+    basis: Basis
     offset_ns: int  # at `origin_ns` on the first clock
     origin_ns: int = 0
     drift: float = 0.0
-    uncertainty_ns: float = 0.0  # the most by which an asymmetric path can have moved the estimate
+    uncertainty_ns: float = 0.0
 
     def ahead_ns(self, first_clock_ns: np.ndarray) -> np.ndarray:
         return self.offset_ns + np.rint(self.drift * (first_clock_ns - self.origin_ns)).astype(np.int64)
@@ -28,22 +41,25 @@ class Clocks:
         roughly = second_clock_ns - self.offset_ns
         return roughly - np.rint(self.drift / (1 + self.drift) * (roughly - self.origin_ns)).astype(np.int64)
 
-    def describe(self) -> str:
+    def described(self) -> Clock:
         if self.basis == "stated":
-            return f"The second capture's clock was stated to be {self.offset_ns / 1e6:,.3f} ms ahead of the first's."
+            note = f"The second capture's clock was stated to be {self.offset_ns / 1e6:,.3f} ms ahead of the first's."
+            return Clock("stated", self.offset_ns / 1e6, None, None, note)
         if self.basis == "unknown":
-            return (
+            note = (
                 "The captures share traffic in one direction only, so the clock offset cannot be estimated. Delays are "
                 "relative to the quickest packets, which are taken to go from the first capture to the second; "
                 "give --offset if you know it."
             )
+            return Clock("unknown", None, None, None, note)
         drift = f", and gains {self.drift * 1e6:.1f} ppm" if self.drift else ""
-        return (
+        note = (
             f"The clock offset is estimated, not measured: the second capture's clock is {self.offset_ns / 1e6:,.3f} "
             f"ms ahead of the first's{drift}. That assumes that the quickest packets take as long each way, so each "
             f"one-way delay may be off by up to {self.uncertainty_ns / 1e6:,.3f} ms. Their sum and their spread do "
             "not depend on it."
         )
+        return Clock("estimated", self.offset_ns / 1e6, self.uncertainty_ns / 1e6, self.drift * 1e6 or None, note)
 
 
 def estimate_clocks(one: tuple[np.ndarray, np.ndarray], other: tuple[np.ndarray, np.ndarray]) -> Clocks:

@@ -21,8 +21,6 @@ class Comparison:
 
 def compare_labels(summary: pd.DataFrame, labels: Sequence[str]) -> Comparison:
     """`summary` has `file`, `direction`, `MEASURES` and the `labels`. Rows of one file count once, as their mean."""
-    from statsmodels.stats.multitest import multipletests
-
     means, differences, notes, varied = [], [], [], []
     for label in labels:
         rows = summary.loc[summary[label] != ""]
@@ -50,6 +48,8 @@ def compare_labels(summary: pd.DataFrame, labels: Sequence[str]) -> Comparison:
     names = pd.Index([*_KEYS, "first", "second", "difference", "ci95_low", "ci95_high", "p"])
     tests = pd.DataFrame(differences, columns=names).assign(p_holm=np.nan)
     for _, family in tests.dropna(subset="p").groupby("label"):
+        from statsmodels.stats.multitest import multipletests  # slow to import, and most surveys have no labels
+
         tests.loc[family.index, "p_holm"] = multipletests(family["p"], method="holm")[1]
     names = pd.Index([*_KEYS, "value", "captures", "mean", "ci95_low", "ci95_high"])
     return Comparison(pd.DataFrame(means, columns=names), tests, notes)

@@ -1,60 +1,72 @@
 """One-way delay, loss and reordering between two captures of the same traffic."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .checks import ETHERNET_MTU, counted
-from .clocks import Clocks, estimate_clocks, one_way_clocks
+from .checks import ETHERNET_MTU, seen_twice
+from .clocks import Clock, Clocks, estimate_clocks, one_way_clocks
 from .errors import CaptureError
 from .matching import match_packets
-from .reader import DIGEST_BYTES, read_capture
+from .reader import DIGEST_BYTES, Engine, read_packets
 from .records import NO_TIME
-from .source import STDIN, as_file, source_name
+from .source import STDIN, Progress, as_file, source_name
+from .table import as_columns
+from .wording import counted
 
 _HOSTS = ["src", "dst"]
 _ENDS = ["src", "sport", "dst", "dport"]
 _FLOW = [*_ENDS, "protocol"]
+_LARGEST_OFFSET_MS = 4e12  # above any date so far, and within what nanoseconds can hold
 
 
 @dataclass(frozen=True)
 class Delays:
-    clocks: Clocks
+    """One-way delay between two captures. Addresses are named as the first capture sees them."""
+
+    clock: Clock
     directions: pd.DataFrame  # one row for each sender and receiver, busiest first
     packets: pd.DataFrame  # src, dst, time_s, delay_ms and ambiguous, for the first copy of each packet that arrived
     warnings: list[str]
 
 
-def delay_between(first: str | Path, second: str | Path, offset_ns: int | None = None, **reading: Any) -> Delays:
-    """Read and compare two captures. `offset_ns` is how far the second's clock is ahead, if that is known."""
+def delay_between(
+    first: Path | str,
+    second: Path | str,
+    *,
+    offset_ms: float | None = None,
+    engine: Engine = "native",
+    display_filter: str | None = None,
+    progress: Progress | None = None,
+) -> Delays:
+    """Match the packets of two captures of the same traffic, which are read as by `characterise_capture`.
+
+    `offset_ms` is how far the second's clock is ahead: 0 for one clock. Without it, the offset is estimated.
+    """
     if str(first) == str(second) == STDIN:
         raise CaptureError("only one of the two captures can come from standard input")
+    if offset_ms is not None and not abs(offset_ms) < _LARGEST_OFFSET_MS:
+        raise CaptureError(f"two clocks cannot be {offset_ms:g} ms apart")
+    read = partial(read_packets, engine=engine, display_filter=display_filter, progress=progress)
     with as_file(first) as one, as_file(second) as other:
-        tables = [read_capture(path, **reading) for path in (one, other)]
+        tables = [read(path) for path in (one, other)]
         snaps = {table.attrs["snapped_at"] for table in tables}
         reach = min((snap for snap in snaps if snap is not None), default=DIGEST_BYTES)
         if reach < DIGEST_BYTES:  # compare only the bytes that both captures have
-            tables = [read_capture(path, digest_bytes=reach, **reading) for path in (one, other)]
-    names = (source_name(first), source_name(second))
-    delays = compare_captures(tables[0], tables[1], offset_ns, names)
-    delays.warnings[:0] = [f"{name}: {w}" for name, t in zip(names, tables, strict=True) for w in t.attrs["warnings"]]
-    return delays
+            tables = [read(path, digest_bytes=reach) for path in (one, other)]
+    offset_ns = None if offset_ms is None else round(offset_ms * 1e6)
+    return _compare(tables[0], tables[1], offset_ns, (source_name(first), source_name(second)))
 
 
-def compare_captures(
-    first: pd.DataFrame,
-    second: pd.DataFrame,
-    offset_ns: int | None = None,
-    names: tuple[str, str] = ("the first capture", "the second"),
-) -> Delays:
-    """As `delay_between`, for tables from `read_capture`. Addresses are named as the first capture sees them."""
-    totals, warnings = (len(first), len(second)), []
+def _compare(first: pd.DataFrame, second: pd.DataFrame, offset_ns: int | None, names: tuple[str, str]) -> Delays:
+    warnings = [f"{name}: {w}" for name, t in zip(names, (first, second), strict=True) for w in t.attrs["warnings"]]
+    totals, spans = (len(first), len(second)), [*first.attrs["spans_ns"], *second.attrs["spans_ns"]]
     addresses = pd.CategoricalDtype(first["src"].cat.categories.union(second["src"].cat.categories))
     first, second = (_usable(table, addresses) for table in (first, second))
-    spans = [(table["time_ns"].min(), table["time_ns"].max()) for table in (first, second)]
     second, translated = _undo_translation(first, second)
     if translated:
         warnings.append(f"{counted(translated, 'flow')} matched across a change of address or port, as by a NAT")
@@ -73,9 +85,17 @@ def compare_captures(
     spans[1] = tuple(clocks.on_first_clock(np.array(spans[1])))
 
     first_sends, second_receives = _among(first, outward, _HOSTS), _among(second, outward, _HOSTS)
+    sent = [first.loc[first_sends], second.loc[~second_receives]]
+    for name, table in zip(names, sent, strict=True):
+        if twice := table["twice"].to_numpy().sum():
+            warnings.append(
+                f"{name} saw {counted(twice, 'outgoing packet')} twice, as on two interfaces; each counts once, but "
+                "incoming ones seen twice count as duplicated"
+            )
+    sent = [table.loc[~table["twice"]] for table in sent]  # or one of each pair would look lost
     legs = [
-        _leg(first.loc[first_sends], second.loc[second_receives], spans[1], spans[0], "first"),
-        _leg(second.loc[~second_receives], first.loc[~first_sends], spans[0], spans[1], "second"),
+        _leg(sent[0], second.loc[second_receives], spans[1], spans[0], "first"),
+        _leg(sent[1], first.loc[~first_sends], spans[0], spans[1], "second"),
     ]
     directions, packets = (pd.concat(parts, ignore_index=True) for parts in zip(*legs, strict=True))
     directions = directions.sort_values("sent", ascending=False, kind="stable", ignore_index=True)
@@ -83,19 +103,21 @@ def compare_captures(
 
     for name, total, table in zip(names, totals, (first, second), strict=True):
         if total > len(table):
-            warnings.append(f"{name}: {counted(total - len(table))} left out, as in no flow that both captures have")
+            left_out = counted(total - len(table), "packet")
+            warnings.append(f"{name}: {left_out} left out, as in no flow that both captures have")
         if (table["ip_bytes"].to_numpy() > ETHERNET_MTU).any():
             warnings.append(
                 f"{name} has packets above {ETHERNET_MTU:,} IP bytes; offloaded ones match nothing and look lost"
             )
     if unsure := int(packets["ambiguous"].to_numpy().sum()):
-        warnings.append(f"{counted(unsure)} could not be told from identical ones; their delays are best guesses")
+        warnings.append(f"{counted(unsure, 'packet')} could not be told from identical ones; their delays are guesses")
     if clocks.basis == "stated" and (directions["delay_median_ms"].to_numpy() < 0).any():
         warnings.append("packets arrive before they leave, so the stated clock offset is wrong")
-    return Delays(clocks, directions, packets, warnings)
+    return Delays(clocks.described(), directions, packets, warnings)
 
 
 def _usable(table: pd.DataFrame, addresses: pd.CategoricalDtype) -> pd.DataFrame:
+    table = table.assign(twice=seen_twice(as_columns(table)))
     table = table.loc[(table["status"] == "ok") & (table["time_ns"] != NO_TIME)].reset_index(drop=True)
     return table.assign(**{name: table[name].cat.set_categories(addresses.categories) for name in _HOSTS})
 
@@ -161,7 +183,7 @@ def _leg(
     )
     summary.insert(0, "sent", summary["matched"] + summary["lost"])
     summary.insert(0, "passes_first", sender)
-    summary["loss"] = summary["lost"] / summary["sent"]
+    summary["loss_pct"] = 100 * summary["lost"] / summary["sent"]
     delay = packets.groupby(_HOSTS, observed=True)["delay_ms"]
     spread = {"mean": delay.mean(), "sd": delay.std(), "min": delay.min(), "median": delay.median()}
     spread |= {"p95": delay.quantile(0.95), "max": delay.max()}

@@ -60,7 +60,7 @@ def _describe(numbers: np.ndarray, groups: Groups, packets: Columns, idle_ns: in
     table |= _rates(*_keep(groups, timed, packets))
     table |= _gap_summary("gap", *_times(groups, time_ns, arrivals))
     table |= _gap_summary("data_gap", *_times(groups, time_ns, data))
-    table |= _activity(*_times(groups, time_ns, data), packets["payload_bytes"][data], idle_ns)
+    table |= _activity(*_times(groups, time_ns, data), _datagram_bytes(groups, packets)[data], idle_ns)
 
     tick_ns, share, on_tick, ticks = find_ticks(*_times(groups, time_ns, data & (marks & (EMPTY | RESENT) == 0)))
     table |= {"tick_ms": tick_ns / 1e6, "tick_share": share}
@@ -92,6 +92,17 @@ def _keep(groups: Groups, kept: np.ndarray, packets: Columns) -> tuple[Groups, C
 
 def _times(groups: Groups, time_ns: np.ndarray, kept: np.ndarray) -> tuple[Groups, np.ndarray]:
     return (groups, time_ns) if kept.all() else (groups.where(kept), time_ns[kept])
+
+
+def _datagram_bytes(groups: Groups, packets: Columns) -> np.ndarray:
+    """Payload sizes, with those of later fragments added to the packet before them."""
+    sizes, later = packets["payload_bytes"], packets["marks"] & CONTINUATION != 0
+    if not later.any():
+        return sizes
+    begins = np.flatnonzero(~later | groups.firsts())
+    whole = np.zeros(len(sizes), np.int64)
+    whole[begins] = np.add.reduceat(sizes, begins, dtype=np.int64)
+    return whole
 
 
 def _tally(groups: Groups, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

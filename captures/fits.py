@@ -20,6 +20,8 @@ Curve = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Fit:
+    """One distribution, fitted by maximum likelihood."""
+
     distribution: str
     parameters: dict[str, float]  # in the unit of the values; shapes and logarithms have none
     ks: float  # Kolmogorov and Smirnov's distance: the most by which the fitted and observed shares differ

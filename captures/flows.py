@@ -30,10 +30,11 @@ class Flows:
         return Groups(self.table["packets"].to_numpy())
 
 
-def split_flows(table: Columns, addresses: pd.CategoricalDtype, stated: np.ndarray) -> Flows:
+def split_flows(table: Columns, addresses: pd.CategoricalDtype, stated: np.ndarray, origin_ns: int) -> Flows:
     """`table` holds only TCP and UDP packets, in order of time, and is used up so that its memory can be reused.
 
-    `stated` has 1 for each address that is known to be a server, and -1 for a client.
+    `stated` has 1 for each address that is known to be a server, and -1 for a client. `start_s` counts from
+    `origin_ns`.
     """
     # Until the flows are ranked, a flow's number is twice its connection's, plus 1 if the higher end sends it.
     flow = _number_flows(table, len(stated))
@@ -72,7 +73,6 @@ def split_flows(table: Columns, addresses: pd.CategoricalDtype, stated: np.ndarr
     rank = np.full(slots, -1, np.int32)
     rank[ranked] = np.arange(len(ranked))
 
-    origin_ns = first_ns.min(initial=np.iinfo(np.int64).max, where=first_ns != NO_TIME)
     timed = first_ns[ranked] != NO_TIME
     summary = {
         "connection": np.flatnonzero(present) // 2,

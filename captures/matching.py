@@ -40,8 +40,8 @@ def match_packets(
 ) -> Matches:
     """Find the sent packet that each received one is a copy of. Both tables hold packets that go one way.
 
-    A packet is known by its addresses, ports and `digest`, so both captures need the same snap length, or a
-    `digest_bytes` that both reach. With `translated`, addresses and ports are ignored, as a NAT requires.
+    A packet is known by its addresses, ports and `digest`, so both captures need the same snap length, or to
+    be read with a `digest_bytes` that both reach. With `translated`, addresses and ports are ignored, for a NAT.
 
     Identical packets are told apart by timing and by their unique neighbours between the same two hosts; match
     traffic that takes another path between those hosts in a call of its own. `delay_bounds_ns`, the least and most

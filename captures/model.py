@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from .errors import CaptureError
+from .records import NO_TIME
 
 if TYPE_CHECKING:
     from .characterise import Traffic
@@ -48,12 +49,15 @@ class FlowModel(_Strict):
         return weights / weights.sum()
 
     def payload_mean_and_sd(self) -> tuple[float, float]:
+        """In bytes."""
         shares = self.size_shares()
         mean = float(np.average(np.arange(len(shares)), weights=shares))
         return mean, float(np.sqrt(np.average((np.arange(len(shares)) - mean) ** 2, weights=shares)))
 
 
 class TrafficModel(_Strict):
+    """The sizes and gaps of one connection, each way. Its fields are the keys of its file."""
+
     format: Literal[1] = FORMAT
     source: str = ""
     protocol: Literal["tcp", "udp"]
@@ -72,16 +76,16 @@ class TrafficModel(_Strict):
         return self
 
     def flows(self) -> dict[str, FlowModel]:
+        """The directions that it has."""
         return {direction: flow for direction, flow in (("up", self.up), ("down", self.down)) if flow}
 
     def to_json(self) -> str:
+        """The text of a file for `load_model`."""
         return self.model_dump_json(indent=1) + "\n"
 
 
 def messages(traffic: "Traffic", flow: int) -> tuple[np.ndarray, np.ndarray]:
     """The times and payload sizes of what a flow's program sent: whole datagrams, and TCP's data once each."""
-    from .records import NO_TIME
-
     packets = traffic.packets_of(flow)
     packets = packets.loc[packets["time_ns"] != NO_TIME]
     first = ~packets["later_fragment"].to_numpy()
@@ -100,7 +104,7 @@ def connection_of(traffic: "Traffic") -> tuple[dict[str, int], Literal["tcp", "u
     return flows, row["protocol"], max(1, int(row["dport"] if row["direction"] == "up" else row["sport"]))
 
 
-def fit_model(traffic: "Traffic", players: int | None = None) -> TrafficModel:
+def fit_model(traffic: "Traffic", *, players: int | None = None) -> TrafficModel:
     """Model the busiest connection. `players` is how many played, which extrapolation needs."""
     flows, protocol, port = connection_of(traffic)
     if players is not None and not 1 <= players <= MOST_PLAYERS:
@@ -108,7 +112,7 @@ def fit_model(traffic: "Traffic", players: int | None = None) -> TrafficModel:
     fitted = {}
     for direction, flow in flows.items():
         time_ns, sizes = messages(traffic, flow)
-        active = np.diff(time_ns) <= traffic.idle_s * 1e9
+        active = np.diff(time_ns) <= traffic.idle_after_s * 1e9
         gaps_ms = np.sort(np.diff(time_ns)[active]) / 1e6
         if len(gaps_ms) < FEWEST_GAPS or gaps_ms.mean() < 1e-3:
             continue
@@ -125,13 +129,13 @@ def fit_model(traffic: "Traffic", players: int | None = None) -> TrafficModel:
         )
     if not fitted:
         raise CaptureError(
-            f"{traffic.name}: a model needs {FEWEST_GAPS} gaps of at most {traffic.idle_s:g} s between packets with "
-            "data, and the busiest connection has fewer; choose another with --port, or raise --idle"
+            f"{traffic.name}: a model needs {FEWEST_GAPS} gaps of at most {traffic.idle_after_s:g} s between packets "
+            "with data, and the busiest connection has fewer; choose another with --port, or raise --idle"
         )
     return TrafficModel(source=Path(traffic.name).name, protocol=protocol, port=port, players=players, **fitted)
 
 
-def extrapolate(
+def extrapolate_model(
     model: TrafficModel, players: int, *, other: TrafficModel | None = None, fixed_bytes: int = 0
 ) -> TrafficModel:
     """Server-to-client sizes for `players`, as the sum of independent draws from smaller games.
@@ -144,6 +148,8 @@ def extrapolate(
         raise CaptureError("extrapolating needs the number of players in each measured game; give --players")
     if not 1 <= players <= MOST_PLAYERS:
         raise CaptureError(f"the number of players must be from 1 to {MOST_PLAYERS}")
+    if other and other.protocol != model.protocol:
+        raise CaptureError(f"a model of {model.protocol} and one of {other.protocol} are not of the same game")
     draws, shares = _draws(games, players), np.ones(1)
     for game in draws:
         if game.down is None:
@@ -186,7 +192,8 @@ def is_model_file(path: str | Path) -> bool:
         raise CaptureError(f"{path}: {error.strerror}") from error
 
 
-def load_model(path: str | Path) -> TrafficModel:
+def load_model(path: Path | str) -> TrafficModel:
+    """Read a traffic model's file. One of a newer format is refused."""
     try:
         with open(path, "rb") as file:
             text = file.read(_LARGEST_FILE + 1)
@@ -201,7 +208,10 @@ def load_model(path: str | Path) -> TrafficModel:
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise CaptureError(f"{path} is not a traffic model: it has no `format` number")
     if content["format"] > FORMAT:
-        raise CaptureError(f"{path} is a traffic model of format {content['format']}, from a newer LagLab; upgrade")
+        raise CaptureError(
+            f"{path} is a traffic model of format {content['format']}, from a newer LagLab, and this one reads up to "
+            f"format {FORMAT}; upgrade LagLab"
+        )
     try:
         return TrafficModel.model_validate(content)
     except ValidationError as error:

@@ -24,6 +24,8 @@ _SLOT_NS = 900 * _S  # every time zone's offset is a whole number of quarter hou
 
 @dataclass(frozen=True)
 class Probes:
+    """A server's discovery probes, apart from its play."""
+
     server: str
     port: int
     timezone: str
@@ -34,7 +36,8 @@ class Probes:
     relative_gaps: np.ndarray  # the gaps of the tested hours, each divided by its hour's mean
 
     def verdict(self) -> str:
-        tested, rejected = len(self.hours), int((~self.hours["exponential"].to_numpy()).sum())
+        """A sentence on whether the gaps between probes are exponential."""
+        tested, rejected = len(self.hours), int(self.hours["exponential_rejected"].to_numpy().sum())
         if not tested:
             return f"No hour has more than {FEWEST_GAPS} probes, so their gaps were not tested."
         return (
@@ -43,6 +46,7 @@ class Probes:
         )
 
     def daily_cycle(self) -> str:
+        """A sentence on the rate of probes, and its busiest and quietest hour of the day."""
         if self.week.empty:
             return "The capture spans no time, so probes have no rate."
         probes, observed_s = (np.bincount(self.week["hour"], self.week[name], 24) for name in ("probes", "observed_s"))
@@ -61,7 +65,7 @@ def time_zone(name: str) -> ZoneInfo:
         raise CaptureError(f"{name!r} is not a time zone, such as UTC or Australia/Melbourne") from None
 
 
-def separate_probes(traffic: Traffic, timezone: str = "UTC") -> Probes:
+def separate_probes(traffic: Traffic, *, timezone: str = "UTC") -> Probes:
     """Classify the traffic of the address and port that have the most connections, by its timing alone."""
     zone, flows = time_zone(timezone), traffic.split.table
     if flows.empty:
@@ -106,9 +110,8 @@ def _local(time_ns: np.ndarray, zone: ZoneInfo) -> pd.DataFrame:
     """Each moment's hour of the week, from Monday's first, and the moment at which that hour began."""
     clock = pd.to_datetime(time_ns, unit="ns", utc=True).tz_convert(zone).tz_localize(None).to_numpy("datetime64[ns]")
     hour, into_hour = np.divmod(clock.astype(np.int64), 3600 * _S)
-    return pd.DataFrame(
-        {"hour_of_week": (hour + 3 * 24) % 168, "began_ns": time_ns - into_hour}
-    )  # 1970 began on a Thursday
+    hour += 3 * 24  # 1970 began on a Thursday
+    return pd.DataFrame({"hour_of_week": hour % 168, "began_ns": time_ns - into_hour})
 
 
 def _test_hours(probe_ns: np.ndarray, zone: ZoneInfo) -> tuple[pd.DataFrame, np.ndarray]:
@@ -121,22 +124,19 @@ def _test_hours(probe_ns: np.ndarray, zone: ZoneInfo) -> tuple[pd.DataFrame, np.
         if len(gaps_s) >= FEWEST_GAPS and gaps_s.any():
             distance, p = (float(value) for value in lilliefors(gaps_s, dist="exp"))
             hour = pd.Timestamp(began_ns, tz=zone).isoformat()
-            rows.append((hour, len(times), gaps_s.mean(), gaps_s.std(ddof=1) / gaps_s.mean(), distance, p, p >= LEVEL))
+            rows.append((hour, len(times), gaps_s.mean(), gaps_s.std(ddof=1) / gaps_s.mean(), distance, p, p < LEVEL))
             relative.append(gaps_s / gaps_s.mean())
-    names = pd.Index(["hour", "probes", "gap_mean_s", "gap_sd_over_mean", "ks", "p", "exponential"])
-    return pd.DataFrame(rows, columns=names).astype({"exponential": bool}), np.concatenate(relative)
+    names = pd.Index(["began", "probes", "gap_mean_s", "gap_sd_over_mean", "ks", "p", "exponential_rejected"])
+    return pd.DataFrame(rows, columns=names).astype({"exponential_rejected": bool}), np.concatenate(relative)
 
 
 def _week(probe_ns: np.ndarray, spans_ns: list[tuple[int, int]], zone: ZoneInfo) -> pd.DataFrame:
     """Rates are over the time that was observed, so a part of an hour, or an hour seen twice, counts as such."""
-    observed_s, covered_to = np.zeros(168), 0
-    for first, last in sorted(spans_ns):
-        first = max(first, covered_to)
-        if last > first:
-            slots = np.arange(first // _SLOT_NS, last // _SLOT_NS + 1) * _SLOT_NS
-            seconds = (np.minimum(slots + _SLOT_NS, last) - np.maximum(slots, first)) / _S
-            observed_s += np.bincount(_local(slots, zone)["hour_of_week"], seconds, 168)
-            covered_to = last
+    observed_s = np.zeros(168)
+    for first, last in spans_ns:
+        slots = np.arange(first // _SLOT_NS, last // _SLOT_NS + 1) * _SLOT_NS
+        seconds = (np.minimum(slots + _SLOT_NS, last) - np.maximum(slots, first)) / _S
+        observed_s += np.bincount(_local(slots, zone)["hour_of_week"], seconds, 168)
     probes, hours = np.bincount(_local(probe_ns, zone)["hour_of_week"], minlength=168), np.flatnonzero(observed_s)
     return pd.DataFrame(
         {

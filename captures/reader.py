@@ -1,10 +1,12 @@
 """Reading a capture into the packet table."""
 
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -19,50 +21,66 @@ from .records import NO_TIME, Records
 from .source import Progress, as_file, open_source, source_name
 from .table import TableBuilder
 
-ENGINES = ("native", "pyshark")
+Engine = Literal["native", "pyshark"]
+Paths = Path | str | Sequence[Path | str]
 DIGEST_BYTES = 2048
 
 
 def read_capture(
-    path: str | Path | Sequence[str | Path],
+    path: Paths, *, engine: Engine = "native", display_filter: str | None = None, fields: Sequence[str] = ()
+) -> pd.DataFrame:
+    """One row for every packet of a pcap or pcapng file, in the file's order. `-` is standard input.
+
+    Several paths are read as one capture. `display_filter` keeps the packets that a Wireshark filter passes, under
+    their original row numbers, and each of `fields` adds a Wireshark field as a column. `attrs["warnings"]` says
+    what is wrong with the file, such as being cut off.
+    """
+    return read_packets(path, engine=engine, display_filter=display_filter, fields=fields)
+
+
+def listed(path: Paths) -> list[Path | str]:
+    return [path] if isinstance(path, str | os.PathLike) else list(path)
+
+
+def read_packets(
+    path: Paths,
     *,
-    engine: str = "native",
+    engine: Engine = "native",
     display_filter: str | None = None,
     fields: Sequence[str] = (),
     digest_bytes: int = DIGEST_BYTES,
     threads: int = 1,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
-    """One row for every packet of a pcap or pcapng file, in the file's order. `-` is standard input.
+    """As `read_capture`. The `digest` column covers at most `digest_bytes` after the IP headers.
 
-    Several paths are read as one capture. `display_filter` keeps the packets that a Wireshark filter passes, under
-    their original row numbers, and each of `fields` adds a Wireshark field as a column. The `digest` column covers
-    at most `digest_bytes` after the IP headers.
-
-    `attrs` holds `warnings`; `spans_ns`, the first and last time of each file; and `snapped_at`, the fewest bytes
-    after the IP headers that a snap length left of any packet, or None.
+    `attrs` also holds `spans_ns`, the first and last time of each file, and `snapped_at`, the fewest bytes after the
+    IP headers that a snap length left of any packet, or None.
     """
-    if engine not in ENGINES:
-        raise CaptureError(f"there is no engine {engine!r}; choose {' or '.join(ENGINES)}")
+    if not (paths := listed(path)):
+        raise CaptureError("the list of captures is empty")
+    if engine not in get_args(Engine):
+        raise CaptureError(f"there is no engine {engine!r}; choose {' or '.join(get_args(Engine))}")
     fields = [fields] if isinstance(fields, str) else fields
     selecting = bool(display_filter or fields)
     builder, warnings, selections, ends = TableBuilder(), [], [], [0]
-    for one in [path] if isinstance(path, str | Path) else path:
-        name = source_name(one)
+    for one in paths:
+        name, own_warnings = source_name(one), []
         with as_file(one) if selecting or engine == "pyshark" else nullcontext(one) as file:
             if selecting:
                 selection = _select(Path(file), name, display_filter, fields)
                 selections.append(selection.set_axis(selection.index + len(builder)))
             if engine == "pyshark":
-                _read_with_pyshark(Path(file), name, builder, warnings, progress)
+                _read_with_pyshark(Path(file), name, builder, own_warnings, progress)
             else:
                 with open_source(file, progress, name) as source:
                     work = partial(_decode, digest_bytes=digest_bytes, name=name)
-                    for batch in in_order(work, stream_records(source, warnings), threads):
+                    for batch in in_order(work, stream_records(source, own_warnings), threads):
                         builder.add(batch)
         ends.append(len(builder))
+        warnings += [f"{name}: {warning}" if len(paths) > 1 else warning for warning in own_warnings]
     table = builder.finish()
-    spans = [_span(part) for part in np.split(table["time_ns"].to_numpy(), ends[1:-1])]
+    spans = [span_of(part) for part in np.split(table["time_ns"].to_numpy(), ends[1:-1])]
     if selections:
         chosen = pd.concat(selections)
         table = pd.concat([table.iloc[chosen.index], chosen], axis=1)
@@ -70,7 +88,7 @@ def read_capture(
     return table
 
 
-def _span(time_ns: np.ndarray) -> tuple[int, int] | None:
+def span_of(time_ns: np.ndarray) -> tuple[int, int] | None:
     last = int(time_ns.max(initial=NO_TIME))
     return None if last == NO_TIME else (int(time_ns.min(where=time_ns != NO_TIME, initial=last)), last)
 

@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import CaptureError, RecordingError
@@ -27,16 +26,8 @@ _BUFFER_MIB = 32
 _PR_SET_PDEATHSIG = 1
 
 
-@dataclass(frozen=True)
-class Ring:
-    """Keep only the newest `files` files, of about `file_bytes` each."""
-
-    files: int
-    file_bytes: int
-
-
 class Recording:
-    """`packets`, `dropped` and `files` are known once the recording has ended."""
+    """A recording under way. `packets`, `dropped` and `files` are known once it has ended."""
 
     def __init__(self, process: subprocess.Popen[str]) -> None:
         self.packets = 0
@@ -92,7 +83,7 @@ class Recording:
 
 
 def recording_problems() -> list[str]:
-    """What this machine lacks for `record`."""
+    """What this machine lacks for `record_capture`."""
     if not (dumpcap := find_program("dumpcap")):
         return [f"recording needs dumpcap, which is not installed; {INSTALL_HINT}"]
     if not os.access(dumpcap, os.X_OK):
@@ -101,16 +92,19 @@ def recording_problems() -> list[str]:
 
 
 @contextmanager
-def record(
+def record_capture(
     interface: str,
-    path: str | Path,
+    path: Path | str,
+    *,
     capture_filter: str | None = None,
     snap_length: int | None = None,
-    ring: Ring | None = None,
+    ring_files: int | None = None,
+    ring_mb: float = 100,
 ) -> Iterator[Recording]:
     """Record `interface` to a new file: pcap if its name ends in .pcap, and otherwise pcapng.
 
-    Every packet from the start of the block to its end is in the file or counted in `dropped`.
+    Every packet from the start of the block to its end is in the file or counted in `dropped`. With
+    `ring_files`, only that many numbered files of about `ring_mb` each are kept, the newest.
     """
     path = Path(path).absolute()
     if problems := recording_problems():
@@ -123,7 +117,7 @@ def record(
     command += ["-P"] if path.suffix == ".pcap" else []
     command += ["-f", capture_filter] if capture_filter else []
     command += ["-s", str(snap_length)] if snap_length else []
-    command += ["-b", f"files:{ring.files}", "-b", f"filesize:{max(1, ring.file_bytes // 1000)}"] if ring else []
+    command += ["-b", f"files:{ring_files}", "-b", f"filesize:{max(1, round(ring_mb * 1000))}"] if ring_files else []
     process = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,

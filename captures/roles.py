@@ -11,7 +11,8 @@ _PORT_RANK = np.select(
     [np.arange(65536) < 1024, np.isin(np.arange(65536), GAME_PORTS)], [3, 2], np.arange(65536) < 32768
 )
 
-BASES = ("stated", "handshake", "port", "first to send", "more peers", "larger packets")
+GUESSED = "larger packets"
+BASES = ("stated", "handshake", "port", "first to send", "more peers", GUESSED)
 
 
 @dataclass(frozen=True)

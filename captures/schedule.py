@@ -22,16 +22,21 @@ class Schedule:
     port: int
     up: Sends
     down: Sends
+    warnings: tuple[str, ...] = ()  # of the capture that it came from
 
     @property
     def duration_s(self) -> float:
         return max(self.up[0].max(initial=0), self.down[0].max(initial=0)) / 1e9
 
 
-def draw_schedule(model: TrafficModel, duration_s: float, seed: int) -> Schedule:
+def check_duration(model: TrafficModel, duration_s: float) -> None:
     if not duration_s > 0:
         raise CaptureError("the duration must be longer than zero")
     _refuse_too_many(sum(duration_s * 1000 / float(np.mean(flow.gaps_ms)) for flow in model.flows().values()))
+
+
+def draw_schedule(model: TrafficModel, duration_s: float, seed: int) -> Schedule:
+    check_duration(model, duration_s)
     random = np.random.default_rng(seed)
     up, down = (_draw(flow, duration_s, random) if flow else _NOTHING for flow in (model.up, model.down))
     return Schedule(model.protocol, model.port, up, down)
@@ -60,7 +65,7 @@ def recorded_schedule(traffic: "Traffic", duration_s: float | None = None) -> Sc
         kept = time_ns - min(starts) < (duration_s or np.inf) * 1e9
         sends[direction] = time_ns[kept] - min(starts), sizes[kept]
     _refuse_too_many(sum(len(sizes) for _, sizes in sends.values()))
-    return Schedule(protocol, port, sends.get("up", _NOTHING), sends.get("down", _NOTHING))
+    return Schedule(protocol, port, sends.get("up", _NOTHING), sends.get("down", _NOTHING), tuple(traffic.warnings))
 
 
 def _refuse_too_many(packets: float) -> None:

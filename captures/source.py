@@ -71,7 +71,8 @@ class Source:
 
 
 def source_name(path: str | Path) -> str:
-    return "standard input" if str(path) == STDIN else str(path)
+    """Bytes of a file's name that are not UTF-8 are spelled out, since neither JSON nor Arrow can hold them."""
+    return "standard input" if str(path) == STDIN else os.fsencode(path).decode(errors="backslashreplace")
 
 
 @contextmanager

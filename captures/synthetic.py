@@ -1,11 +1,11 @@
-"""Writing a schedule as a synthetic capture, between two addresses that are reserved for documentation."""
+"""Writing a model's traffic as a synthetic capture, between two addresses reserved for documentation."""
 
 import heapq
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count, repeat
-from typing import BinaryIO
+from pathlib import Path
 
 from scapy.layers.inet import IP, TCP, UDP, fragment
 from scapy.layers.l2 import Ether
@@ -14,8 +14,9 @@ from scapy.utils import checksum
 from .checks import ETHERNET_MTU
 from .columns import ACK, PSH, SYN
 from .links import ETHERNET
+from .model import TrafficModel
 from .pcap import write_pcap
-from .schedule import Schedule
+from .schedule import Schedule, draw_schedule
 
 CLIENT, SERVER = "192.0.2.2", "192.0.2.1"
 _MACS = {CLIENT: "02:00:00:00:00:02", SERVER: "02:00:00:00:00:01"}
@@ -25,9 +26,15 @@ _SEGMENT_BYTES = ETHERNET_MTU - 40
 _IP_AT, _TCP_AT = 14, 34
 
 
-def write_synthetic(schedule: Schedule, file: BinaryIO) -> None:
-    """Payloads are zeros. What exceeds Ethernet's MTU is cut into fragments or segments. TCP has no bare ACKs."""
-    write_pcap(file, ETHERNET, ((_START_NS + time_ns, frame, len(frame)) for time_ns, frame in _frames(schedule)))
+def write_synthetic(model: TrafficModel, path: Path | str, *, duration_s: float = 60.0, seed: int = 0) -> None:
+    """Write a pcap file of traffic generated from a model, between 192.0.2.1 and 192.0.2.2, dated 1 January 2000.
+
+    Payloads are zeros. What exceeds Ethernet's MTU is cut into fragments or segments. TCP has no bare ACKs.
+    """
+    frames = _frames(draw_schedule(model, duration_s, seed))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        write_pcap(file, ETHERNET, ((_START_NS + time_ns, frame, len(frame)) for time_ns, frame in frames))
 
 
 def _frames(schedule: Schedule) -> Iterator[tuple[int, bytes]]:

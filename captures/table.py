@@ -65,6 +65,12 @@ class TableBuilder:
         return pd.Index(pd.array(pa.concat_arrays([names4, names6]), dtype="str"))
 
 
+def as_columns(table: pd.DataFrame) -> Columns:
+    """A packet table's arrays, with codes in place of addresses and statuses."""
+    coded = ("src", "dst", "status")
+    return {name: (table[name].cat.codes if name in coded else table[name]).to_numpy() for name in COLUMNS}
+
+
 def _categories(distinct: pd.Index) -> pd.CategoricalDtype:
     """pandas would prove them distinct again, which for a million addresses takes as long as reading them."""
     unchecked = getattr(pd.CategoricalDtype, "_from_fastpath", pd.CategoricalDtype)

@@ -19,14 +19,14 @@ _FLOWS_AT_A_TIME = 1 << 14
 def traffic_json(traffic: Traffic, fitted: int, extra: Mapping[str, Any] | None = None) -> Iterator[bytes | memoryview]:
     """Pieces of one JSON object, with one flow a line. The first `fitted` flows get their fitted distributions."""
     head = {"file": traffic.name, "packets": traffic.packets, "not_in_flows": traffic.not_in_flows}
-    head |= {"warnings": traffic.warnings, "idle_after_s": traffic.idle_s, **(extra or {})}
+    head |= {"warnings": traffic.warnings, "idle_after_s": traffic.idle_after_s, **(extra or {})}
     yield json.dumps(head, indent=2, allow_nan=False).removesuffix("\n}").encode() + b',\n  "flows": ['
     table = traffic.split.table
     columns = {str(name): _arrow(column) for name, column in table.items()}
 
     def piece(start: int) -> memoryview:
         flows = np.arange(start, min(start + _FLOWS_AT_A_TIME, len(table)))
-        sizes = _rows_of(traffic.sizes, flows)
+        sizes = rows_of(traffic.payload_sizes, flows)
         size, count = (_text(pa.array(sizes[name])) for name in ("payload_bytes", "packets"))
         lines = _join(
             ',\n    {"flow": ',
@@ -48,7 +48,7 @@ def _details(traffic: Traffic, flows: np.ndarray, fitted: int) -> Any:
     if table.empty:
         return ', "tick_ms": null'
     described = table.index.to_numpy()
-    bands, multiples = _rows_of(traffic.details.bands, described), _rows_of(traffic.details.multiples, described)
+    bands, multiples = rows_of(traffic.payload_bands, described), rows_of(traffic.tick_multiples, described)
     band = _members({name: pa.array(bands[name]) for name in bands.columns[1:]})
     multiple = ['"', _text(pa.array(multiples["ticks"])), '": ', _text(pa.array(multiples["share"]))]
     fits = [_fits(traffic, flow) for flow in described[described < fitted]]
@@ -105,7 +105,8 @@ def _join(*parts: Any) -> Any:
     return pc.call_function("binary_join_element_wise", [*merged, ""])
 
 
-def _rows_of(table: pd.DataFrame, flows: np.ndarray) -> pd.DataFrame:
+def rows_of(table: pd.DataFrame, flows: np.ndarray | list[int]) -> pd.DataFrame:
+    """From a table that is sorted by `flow`, the rows from the first of `flows` to the last."""
     return table.iloc[slice(*table["flow"].to_numpy().searchsorted([flows[0], flows[-1] + 1]))]
 
 

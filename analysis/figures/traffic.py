@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ...captures.characterise import Traffic
 from ...captures.model import TrafficModel
 from ...captures.records import NO_TIME
+from ...captures.wording import counted
 from .style import COLOURS, drawing, label, plain_log_ticks
 
 TITLES = {"down": "Server to client", "up": "Client to server"}
@@ -80,7 +81,7 @@ def _cumulative(axes: Any, values: np.ndarray, shares: np.ndarray, look: dict[st
 
 
 def _size_counts(traffic: Traffic, flow: int) -> tuple[np.ndarray, np.ndarray]:
-    rows = traffic.sizes.loc[traffic.sizes["flow"] == flow]
+    rows = traffic.payload_sizes.loc[traffic.payload_sizes["flow"] == flow]
     return rows["payload_bytes"].to_numpy(), rows["packets"].to_numpy()
 
 
@@ -143,14 +144,14 @@ def size_shares(traffic: Traffic) -> Figure:
 
 
 def model_sizes(models: Sequence[TrafficModel]) -> Figure:
-    """Server-to-client sizes of measured games, and of those extrapolated from them."""
+    """Server-to-client sizes of models, and of those extrapolated from them."""
     with drawing() as (figure, axes):
         for model in models:
             if model.down:
                 shares = model.down.size_shares().cumsum()
                 sizes = np.arange(shares.searchsorted(1e-4), shares.searchsorted(0.9995) + 1)
-                how = "extrapolated" if model.extrapolated_from else "measured"
-                name = f"{model.players} players, {how}" if model.players else how
+                name = counted(model.players, "player") if model.players else "the model"
+                name += ", extrapolated" if model.extrapolated_from else ""
                 _cumulative(
                     axes, sizes, shares[sizes], {"label": name, "linestyle": "--" if model.extrapolated_from else "-"}
                 )

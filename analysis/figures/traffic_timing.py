@@ -52,7 +52,7 @@ def probe_week(probes: Probes) -> Figure:
 
 
 def delay_against_time(delays: Delays) -> Figure:
-    how = {"stated": "", "estimated": "; clock offset estimated", "unknown": " above the quickest"}[delays.clocks.basis]
+    how = {"stated": "", "estimated": "; clock offset estimated", "unknown": " above the quickest"}[delays.clock.basis]
     packets = delays.packets
     with drawing(2, size=(6.4, 6)) as (figure, (timeline, spread)):
         for (src, dst), colour in zip(

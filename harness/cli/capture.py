@@ -12,7 +12,7 @@ from ...emulator.errors import InputError
 from . import capture_models
 from . import capture_options as shared
 from .destinations import check_files_out
-from .options import Decimal, Missing, Scheduler, Sheet, seconds
+from .options import Decimal, Missing, Scheduler, Sheet, milliseconds, seconds
 from .output import JsonFlag, note, say, say_json, warn
 
 if TYPE_CHECKING:
@@ -37,17 +37,24 @@ def record(
     as_json: JsonFlag = False,
 ) -> None:
     """Record an interface. Traffic may start once `recording` is printed."""
-    from ...captures import recording as recorder
+    from ...captures.recording import record_capture
 
     duration_s = seconds("--duration", duration)
     if duration_s == 0:
         raise InputError("--duration must be longer than zero; leave it out to record until Ctrl-C")
     if ring_mb and not ring_files:
         raise InputError("--ring-mb needs --ring-files, the number of files to keep")
-    ring = recorder.Ring(ring_files, round((ring_mb or 100) * 1e6)) if ring_files else None
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
-    with recorder.record(interface, out, capture_filter, snap_length, ring) as recording, suppress(KeyboardInterrupt):
+    recorder = record_capture(
+        interface,
+        out,
+        capture_filter=capture_filter,
+        snap_length=snap_length,
+        ring_files=ring_files,
+        ring_mb=ring_mb or 100,
+    )
+    with recorder as recording, suppress(KeyboardInterrupt):
         note(f"recording {interface}" + (f" for {duration}" if duration else "; Ctrl-C ends it"))
         recording.wait(duration_s)
     if recording.dropped:
@@ -85,7 +92,7 @@ def stats(
     idle: shared.Idle = "1s",
     top: Annotated[int, typer.Option(min=1, help="How many flows, the busiest, are printed and fitted.")] = 10,
     scheduler: Scheduler = None,
-    engine: shared.EngineOption = shared.Engine.native,
+    engine: shared.Engine = "native",
     as_json: JsonFlag = False,
 ) -> None:
     """Characterise each flow: rates, sizes, gaps, the tick, TCP's behaviour and fitted distributions."""
@@ -101,13 +108,17 @@ def stats(
             files or [],
             shared.selection(client, server, port, start, end, drop_duplicates),
             manifest=manifest,
-            manifest_options={"sheet": sheet, "decimal": decimal, "missing": missing or ()},
+            sheet=sheet,
+            decimal=decimal,
+            missing=missing or (),
             join=join,
-            probes_timezone=timezone if probes else None,
+            probes=probes,
+            timezone=timezone,
+            top=top,
             scheduler=scheduler,
             watch=watch,
-            idle_s=seconds("--idle", idle),
-            engine=engine.value,
+            idle_after_s=seconds("--idle", idle) or 0,
+            engine=engine,
             display_filter=display_filter,
         )
     for warning in survey.warnings:
@@ -115,32 +126,27 @@ def stats(
     if out:
         from ..report.traffic import write_survey
 
-        note(f"Wrote {write_survey(survey, out, top, figures or ['png'], tables or ['csv'])}")
+        note(f"Wrote {write_survey(survey, out, **shared.formats(figures, tables), warn=warn)}")
     if as_json:
-        sys.stdout.buffer.writelines(survey_json(survey, top))
+        sys.stdout.buffer.writelines(survey_json(survey))
     else:
-        _say_survey(survey, top)
+        _say_survey(survey)
 
 
-def _say_survey(survey: "Survey", top: int) -> None:
+def _say_survey(survey: "Survey") -> None:
     from ..traffic import tables
 
+    for name, traffic in zip(survey.short_names, survey.traffic, strict=True):
+        say(f"{name}: {tables.headline(traffic)}")
     if survey.is_single:
-        capture = survey.captures[0]
-        say(f"{capture.name}: {tables.headline(capture.traffic)}")
-        shared.say_tables(tables.flow_tables(capture.traffic, top))
+        shared.say_tables(tables.flow_tables(survey.traffic[0], survey.top))
     else:
-        for name, line in dict.fromkeys((c.name, tables.headline(c.traffic)) for c in survey.captures):
-            say(f"{name}: {line}")
         shared.say_tables([tables.summary_table(survey)])
-    if survey.comparison:
-        shared.say_tables(tables.comparison_tables(survey.comparison))
-        for text in survey.comparison.notes:
-            say(f"Note: {text}.")
-    for capture in survey.captures:
+    shared.say_tables(tables.comparison_tables(survey.comparison))
+    for name, capture in zip(survey.short_names, survey.captures, strict=True):
         if capture.probes:
             if not survey.is_single:
-                say(f"\n{capture.name}:")
+                say(f"\n{name}:")
             shared.say_tables([tables.probe_table(capture.probes)])
             say(capture.probes.verdict())
             say(capture.probes.daily_cycle())
@@ -154,22 +160,22 @@ def packets(
     out: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
     field: Annotated[list[str] | None, typer.Option(help="A Wireshark field to add as a column.")] = None,
     display_filter: shared.DisplayFilter = None,
-    engine: shared.EngineOption = shared.Engine.native,
+    engine: shared.Engine = "native",
     as_json: JsonFlag = False,
 ) -> None:
     """Write the packet table, one row a packet."""
-    from ...captures.reader import read_capture
+    from ...captures.reader import read_packets
     from ..traffic.export import table_format, write_packets
 
     table_format(out)
     check_files_out([out], files)
     with shared.watching() as watch:
-        options = {"display_filter": display_filter, "fields": field or (), "progress": watch(str(files[0]))}
-        table = read_capture(files, engine=engine.value, **options)
+        progress = watch(str(files[0]))
+        table = read_packets(files, engine=engine, display_filter=display_filter, fields=field or (), progress=progress)
     for warning in table.attrs["warnings"]:
         warn(warning)
     write_packets(table, out)
-    say_json({"packets": len(table), "path": out}) if as_json else say(f"Wrote {len(table):,} packets to {out}")
+    say_json({"packets": len(table), "file": out}) if as_json else say(f"Wrote {len(table):,} packets to {out}")
 
 
 @app.command()
@@ -183,7 +189,7 @@ def delay(
     figures: shared.Figures = None,
     tables: shared.Tables = None,
     display_filter: shared.DisplayFilter = None,
-    engine: shared.EngineOption = shared.Engine.native,
+    engine: shared.Engine = "native",
     as_json: JsonFlag = False,
 ) -> None:
     """Measure one-way delay, loss and reordering between two captures."""
@@ -192,22 +198,24 @@ def delay(
     from ..traffic.tables import delay_table
 
     shared.check_folder(out, figures, tables)
-    offset_ns = None
+    offset_ms = None
     if offset is not None:
-        size_s = seconds("--offset", offset.lstrip("+-")) or 0
-        offset_ns = round(size_s * (-1e9 if offset.startswith("-") else 1e9))
+        sign, size = (-1, offset[1:]) if offset.startswith("-") else (1, offset.removeprefix("+"))
+        offset_ms = sign * milliseconds("--offset", size)
     with shared.watching() as watch:
-        options = {"engine": engine.value, "display_filter": display_filter, "progress": watch("both captures")}
-        delays = delay_between(first, second, offset_ns, **options)
+        progress = watch("both captures")
+        delays = delay_between(
+            first, second, offset_ms=offset_ms, engine=engine, display_filter=display_filter, progress=progress
+        )
     for warning in delays.warnings:
         warn(warning)
     if out:
         from ..report.traffic import write_delays
 
-        note(f"Wrote {write_delays(delays, out, figures or ['png'], tables or ['csv'])}")
+        note(f"Wrote {write_delays(delays, out, **shared.formats(figures, tables), warn=warn)}")
     if as_json:
         return say_json(delay_json(delays))
-    say(delays.clocks.describe())
+    say(delays.clock.note)
     shared.say_tables([delay_table(delays)])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -21,11 +21,6 @@ if TYPE_CHECKING:
     from ..traffic.tables import Titled
 
 
-class Engine(StrEnum):
-    native = "native"
-    pyshark = "pyshark"
-
-
 class FigureFormat(StrEnum):
     png = "png"
     svg = "svg"
@@ -37,7 +32,9 @@ class TableFormat(StrEnum):
     parquet = "parquet"
 
 
-EngineOption = Annotated[Engine, typer.Option(help="Who decodes the packets: LagLab, or Wireshark, far more slowly.")]
+Engine = Annotated[
+    Literal["native", "pyshark"], typer.Option(help="Who decodes the packets: LagLab, or Wireshark, far more slowly.")
+]
 DisplayFilter = Annotated[str | None, typer.Option("--filter", help="Keep what this Wireshark display filter passes.")]
 Client = Annotated[str | None, typer.Option(help="Keep this address or network's traffic, and take it as the client.")]
 Server = Annotated[str | None, typer.Option(help="Keep this address or network's traffic, and take it as the server.")]
@@ -58,13 +55,18 @@ def selection(
 ) -> "Selection":
     from ...captures.characterise import Selection
 
-    return Selection(client, server, port, seconds("--start", start), seconds("--end", end), drop_duplicates)
+    start_s, end_s = seconds("--start", start), seconds("--end", end)
+    return Selection(client=client, server=server, port=port, start=start_s, end=end_s, drop_duplicates=drop_duplicates)
 
 
 def check_folder(out: Path | None, figures: object, tables: object) -> None:
     if out is None and (figures or tables):
         raise InputError("--figure-format and --table-format choose what is written under a folder; give it as --out")
     check_folder_out(out)
+
+
+def formats(figures: list[FigureFormat] | None, tables: list[TableFormat] | None) -> dict[str, list[str]]:
+    return {"figure_formats": [*(figures or ["png"])], "table_formats": [*(tables or ["csv"])]}
 
 
 @contextmanager
@@ -97,7 +99,8 @@ def watching() -> Iterator[Callable[[str], "Progress"]]:
         yield watch
 
 
-def say_tables(tables: Iterable["Titled"]) -> None:
+def say_tables(tables: Iterable["Titled"], *, first: bool = False) -> None:
+    """A blank line sets each apart, unless it is the `first` thing that is printed."""
     for _, caption, table in tables:
-        say(f"\n{caption}")
+        say(caption if first else f"\n{caption}")
         say_table(list(table.columns), table.to_numpy().tolist())

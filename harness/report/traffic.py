@@ -1,19 +1,21 @@
 """The report of captured traffic, and the traffic section of a run's report."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from ...analysis.figures import traffic as figures
 from ...analysis.figures import traffic_timing as timing
-from ...analysis.figures.style import save_figure
+from ...analysis.figures.style import FORMATS, save_figure
 from ...captures.characterise import Traffic, characterise_capture
-from ...captures.checks import counted
 from ...captures.delay import Delays
 from ...captures.probes import Probes
+from ...captures.wording import counted
+from ...emulator.errors import InputError
 from ..traffic import tables
-from ..traffic.export import survey_tables, write_table
+from ..traffic.export import TABLE_FORMATS, write_table
 from ..traffic.survey import Survey, Surveyed
 from .page import Listing, Notice, Picture, Section, write_page
 
@@ -80,37 +82,33 @@ def _capture_section(title: str, capture: Surveyed, top: int, prefix: str) -> Se
 
 def _legend_names(survey: Survey) -> list[str]:
     """Each capture's own name; or, where there are too many for that, the first label that tells some apart."""
-    names = [survey.short_names[capture.name] for capture in survey.captures]
-    if len(names) > _MOST_COLOURS:
+    if len(survey.captures) > _MOST_COLOURS:
         for label in survey.labels:
             if 1 < len(set(values := [f"{label}: {c.labels[label]}" for c in survey.captures])) <= _MOST_COLOURS:
                 return values
-    return [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
+    return survey.short_names
 
 
-def survey_sections(survey: Survey, top: int) -> list[Section]:
-    notices = [Notice(warning) for warning in survey.warnings]
-    sections = [Section("Summary", [*notices, *_listings([tables.summary_table(survey)])])]
-    named = list(zip(_legend_names(survey), (capture.traffic for capture in survey.captures), strict=True))
-    if any(traffic.busiest() for _, traffic in named):
+def survey_sections(survey: Survey) -> list[Section]:
+    sections = [Section("Summary", [*map(Notice, survey.capture_warnings), *_listings([tables.summary_table(survey)])])]
+    named = list(zip(_legend_names(survey), survey.traffic, strict=True))
+    if any(traffic.busiest() for traffic in survey.traffic):
         caption = "Cumulative distribution of inter-arrival time, with bare ACKs and idle periods."
         every = Picture("gap-cdf-all-packets", figures.gap_distribution(named, every_packet=True), caption)
         sections.append(Section("Sizes and gaps", [*_distributions(named), every]))
-    if (compared := survey.comparison) and (
-        parts := [*map(Notice, compared.notes), *_listings(tables.comparison_tables(compared))]
-    ):
+    if parts := [*map(Notice, survey.comparison.notes), *_listings(tables.comparison_tables(survey.comparison))]:
         sections.append(Section("Between labels", parts))
     for number, capture in enumerate(survey.captures[:MOST_SECTIONS], 1):
         prefix = "" if survey.is_single else f"capture-{number}-"
-        sections.append(_capture_section(survey.short_names[capture.name], capture, top, prefix))
+        sections.append(_capture_section(survey.short_names[number - 1], capture, survey.top, prefix))
     if (rest := len(survey.captures) - MOST_SECTIONS) > 0:
-        sections.append(Section("Other captures", [f"The other {rest:,} are in the summary and the exported tables."]))
+        sections.append(Section("Other captures", [f"The summary and the exported tables have {rest:,} more."]))
     return sections
 
 
 def delay_sections(delays: Delays) -> list[Section]:
     picture = Picture("delay", timing.delay_against_time(delays), "One-way delay of each packet, and its distribution.")
-    notices = [Notice(text) for text in (delays.clocks.describe(), *delays.warnings)]
+    notices = [Notice(text) for text in (delays.clock.note, *delays.warnings)]
     return [Section("Delay", [*notices, *_listings([tables.delay_table(delays)]), picture])]
 
 
@@ -129,41 +127,57 @@ def _write_folder(
     data: dict[str, pd.DataFrame],
     figure_formats: Sequence[str],
     table_formats: Sequence[str],
+    warn: Callable[[str], None],
 ) -> Path:
     """Write report.html, with its figures under figures/ and `data` under tables/. Returns the report's path."""
-    for picture in _pictures(sections):
-        for kind in figure_formats:
-            save_figure(picture.figure, folder / "figures" / f"{picture.name}.{kind}")
-    for name, table in data.items():
-        for kind in table_formats:
-            write_table(table, folder / "tables" / f"{name}.{kind}")
+    for kinds, known in ((figure_formats, FORMATS), (table_formats, TABLE_FORMATS)):
+        if isinstance(kinds, str) or not set(kinds) <= set(known):
+            raise InputError(f"{kinds!r} is not a list of formats among {', '.join(known)}")
+    pictures = {folder / "figures" / f"{p.name}.{kind}": p for p in _pictures(sections) for kind in figure_formats}
+    listed = {folder / "tables" / f"{name}.{kind}": table for name, table in data.items() for kind in table_formats}
+    for path, picture in pictures.items():
+        save_figure(picture.figure, path)
+    for path, table in listed.items():
+        write_table(table, path)
+    if older := sorted({*folder.glob("figures/[!.]*"), *folder.glob("tables/[!.]*")} - {*pictures, *listed}):
+        warn(f"{folder} also holds {counted(len(older), 'older file')}, not of this report, such as {older[0]}")
     return write_page(folder / "report.html", title, sections)
 
 
 def write_survey(
     survey: Survey,
-    out: Path,
-    top: int = 10,
+    out: Path | str,
+    *,
     figure_formats: Sequence[str] = ("png",),
     table_formats: Sequence[str] = ("csv",),
+    warn: Callable[[str], None] = warnings.warn,
 ) -> Path:
-    """Write a folder of everything. If `out` ends in .html it gets only the report; in .csv or .parquet, one table."""
-    ending = out.suffix.lower()
-    if ending in (".csv", ".parquet"):
-        write_table(survey.captures[0].traffic.flows.reset_index() if survey.is_single else survey.summary, out)
+    """Write a survey's report, figures (png, svg, pdf) and tables (csv, parquet) in a folder; return the report's path.
+
+    If `out` ends in .html it gets only the report. If it ends in .csv or .parquet it gets one table: the flows of a
+    single capture, or the summary of several.
+    """
+    out = Path(out)
+    if out.suffix.lower().removeprefix(".") in TABLE_FORMATS:
+        write_table(survey.traffic[0].flows.reset_index() if survey.is_single else survey.summary, out)
         return out
-    what = survey.short_names[survey.captures[0].name] if survey.is_single else counted(len(survey.captures), "capture")
-    title, sections = f"Traffic of {what}", survey_sections(survey, top)
-    if ending == ".html":
+    what = survey.short_names[0] if survey.is_single else counted(len(survey.captures), "capture")
+    title, sections = f"Traffic of {what}", survey_sections(survey)
+    if out.suffix.lower() == ".html":
         return write_page(out, title, sections)
-    return _write_folder(out, title, sections, survey_tables(survey, top), figure_formats, table_formats)
+    return _write_folder(out, title, sections, survey.tables, figure_formats, table_formats, warn)
 
 
 def write_delays(
-    delays: Delays, folder: Path, figure_formats: Sequence[str] = ("png",), table_formats: Sequence[str] = ("csv",)
+    delays: Delays,
+    out: Path | str,
+    *,
+    figure_formats: Sequence[str] = ("png",),
+    table_formats: Sequence[str] = ("csv",),
+    warn: Callable[[str], None] = warnings.warn,
 ) -> Path:
-    basis = {"clock_offset": delays.clocks.basis}
-    data = {"directions": delays.directions.assign(**basis), "delays": delays.packets.assign(**basis)}
-    return _write_folder(
-        folder, "Delay between two captures", delay_sections(delays), data, figure_formats, table_formats
-    )
+    """Write the report, figure and tables of `delay_between`'s result in a folder; return the report's path."""
+    basis = {"clock_basis": delays.clock.basis}
+    data = {"directions": delays.directions.assign(**basis), "packets": delays.packets.assign(**basis)}
+    title = "Delay between two captures"
+    return _write_folder(Path(out), title, delay_sections(delays), data, figure_formats, table_formats, warn)

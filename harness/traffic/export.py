@@ -1,4 +1,4 @@
-"""A survey's numbers for programs: JSON, and tables as CSV or Parquet."""
+"""Captures' numbers for programs: JSON, and tables as CSV or Parquet."""
 
 import io
 import json
@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...analysis.tables import write_atomically, write_csv
 from ...captures.delay import Delays
 from ...captures.probes import Probes
 from ...captures.records import NO_TIME
@@ -22,7 +23,8 @@ _HARMLESS_TEXT = r"([\w./:][\w ./:,-]*)?"
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return json.loads(str(table.to_json(orient="records", double_precision=9)))
+    """pandas's own JSON has a fixed number of decimals, which would turn a small p into 0."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")  # pyright: ignore[reportReturnType]
 
 
 def _probes_json(probes: Probes) -> dict[str, Any]:
@@ -31,72 +33,32 @@ def _probes_json(probes: Probes) -> dict[str, Any]:
     return head | shares | {"hours": records(probes.hours), "week": records(probes.week)}
 
 
-def survey_json(survey: Survey, fitted: int) -> Iterator[bytes | memoryview]:
+def survey_json(survey: Survey) -> Iterator[bytes | memoryview]:
     """Pieces of one JSON object: a single capture's own, or one that lists `captures`."""
 
-    def one(capture: Surveyed) -> Iterator[bytes | memoryview]:
-        extra: dict[str, Any] = {"labels": capture.labels} if capture.labels else {}
-        return traffic_json(
-            capture.traffic, fitted, extra | ({"probes": _probes_json(capture.probes)} if capture.probes else {})
-        )
+    def one(capture: Surveyed, /, **extra: Any) -> Iterator[bytes | memoryview]:
+        probes = {"probes": _probes_json(capture.probes)} if capture.probes else {}
+        return traffic_json(capture.traffic, survey.top, extra | probes)
 
     if survey.is_single:
-        yield from one(survey.captures[0])
+        yield from one(survey.captures[0], warnings=[*survey.notes, *survey.captures[0].traffic.warnings])
         yield b"\n"
         return
-    head: dict[str, Any] = {"warnings": survey.warnings, "summary": records(survey.summary)}
-    if compared := survey.comparison:
-        means, differences = records(compared.means), records(compared.differences)
-        head["comparison"] = {"means": means, "differences": differences, "notes": compared.notes}
-    yield json.dumps(head, indent=2).removesuffix("\n}").encode() + b',\n  "captures": [\n'
-    for index, capture in enumerate(survey.captures):
-        yield b",\n" if index else b""
-        yield from one(capture)
+    head = {
+        "warnings": survey.warnings,
+        "summary": records(survey.summary),
+        "label_means": records(survey.comparison.means),
+        "label_differences": records(survey.comparison.differences),
+    }
+    yield json.dumps(head, indent=2, allow_nan=False).removesuffix("\n}").encode() + b',\n  "captures": [\n'
+    for number, capture in enumerate(survey.captures, 1):
+        yield b",\n" if number > 1 else b""
+        yield from one(capture, capture=number, file=capture.name, labels=capture.labels)
     yield b"\n]\n}\n"
 
 
 def delay_json(delays: Delays) -> dict[str, Any]:
-    clocks = delays.clocks
-    clock = {
-        "basis": clocks.basis,
-        "offset_ms": None if clocks.basis == "unknown" else clocks.offset_ns / 1e6,
-        "uncertainty_ms": clocks.uncertainty_ns / 1e6 if clocks.basis == "estimated" else None,
-        "drift_ppm": clocks.drift * 1e6,
-        "note": clocks.describe(),
-    }
-    return {"clock": clock, "directions": records(delays.directions), "warnings": delays.warnings}
-
-
-def survey_tables(survey: Survey, fitted: int) -> dict[str, pd.DataFrame]:
-    """Every table by name. `file` and `flow` join them."""
-    parts: dict[str, list[pd.DataFrame]] = {}
-    for capture in survey.captures:
-        traffic = capture.traffic
-        fits = [
-            {"flow": flow, "of": of, **{key: value for key, value in asdict(fit).items() if key != "parameters"}}
-            | fit.parameters
-            for flow in range(min(fitted, len(traffic.split.table)))
-            for of, found in traffic.fits(flow).items()
-            for fit in found
-        ]
-        tables = {
-            "flows": traffic.flows.reset_index(),
-            "payload_sizes": traffic.sizes,
-            "payload_bands": traffic.details.bands,
-            "tick_multiples": traffic.details.multiples,
-            "fits": pd.DataFrame(fits),
-        }
-        if probes := capture.probes:
-            tables |= {"probe_shares": probes.shares, "probe_hours": probes.hours, "probe_week": probes.week}
-        for name, table in tables.items():
-            parts.setdefault(name, []).append(table.assign(file=capture.name).loc[:, ["file", *table.columns]])
-    joined = {
-        name: pd.concat([t for t in tables if len(t)] or tables[:1], ignore_index=True)
-        for name, tables in parts.items()
-    }
-    if compared := survey.comparison:
-        joined |= {"label_means": compared.means, "label_differences": compared.differences}
-    return {"summary": survey.summary} | joined
+    return {"clock": asdict(delays.clock), "directions": records(delays.directions), "warnings": delays.warnings}
 
 
 def table_format(path: Path) -> str:
@@ -106,8 +68,6 @@ def table_format(path: Path) -> str:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    from ...analysis.tables import write_atomically, write_csv
-
     content = io.BytesIO()
     if table_format(path) == "parquet":
         table.to_parquet(content, index=False)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from ...analysis.tables import Table, read_table
 from ...analysis.tables.numbers import read_numbers, time_scale
 from ...captures.addresses import parse_network
+from ...captures.characterise import Selection
 from ...captures.errors import CaptureError
 from ...emulator.errors import InputError
 
@@ -35,11 +36,14 @@ class Entry:
     path: Path
     name: str
     labels: dict[str, str]
-    choices: dict[str, Any]  # fields of a `Selection`
+    selection: Selection
 
 
-def read_manifest(path: Path, files: list[Path], **options: Any) -> tuple[list[Entry], list[str]]:
-    """An entry for each row, and warnings. Rows name some of `files`; with none given, files beside the manifest."""
+def read_manifest(path: Path, files: list[Path], selection: Selection, **options: Any) -> tuple[list[Entry], list[str]]:
+    """An entry for each row, and warnings. Rows name some of `files`; with none given, files beside the manifest.
+
+    What a row chooses takes the place of the same part of `selection`.
+    """
     table = read_table(path, wanted=[name for names in _NAMES.values() for name in names], **options)
     columns = {key: table.find(*names) for key, names in _NAMES.items()} | {"file": table.column(*_NAMES["file"])}
     labels = {
@@ -52,10 +56,11 @@ def read_manifest(path: Path, files: list[Path], **options: Any) -> tuple[list[E
         choices = {
             key: _choice(key, text[row], table, row, str(columns[key])) for key, text in cells.items() if text[row]
         }
-        start, end = choices.get("start"), choices.get("end")
-        if start is not None and type(start) is type(end) and end <= start:  # pyright: ignore[reportOptionalOperand]
-            raise InputError(f"{table.place(row, str(columns['end']))}: the window must end after it starts")
-        entries.append(Entry(file, name, {label: values[row] for label, values in labels.items()}, choices))
+        try:
+            chosen = replace(selection, **choices)
+        except CaptureError as error:
+            raise InputError(f"{table.place(row, str(columns['end'] or columns['start']))}: {error}") from None
+        entries.append(Entry(file, name, {label: values[row] for label, values in labels.items()}, chosen))
     warnings = [f"{path}: skipped {count} of its rows ({reason})" for reason, count in table.skipped.items()]
     listed = {entry.path.resolve() for entry in entries}
     if unlisted := [file.name for file in files if file.resolve() not in listed]:
@@ -101,7 +106,7 @@ def _choice(key: str, text: str, table: Table, row: int, column: str) -> Any:
         try:
             return str(parse_network(text))
         except CaptureError as error:
-            raise InputError(f"{place}: {error}") from None
+            raise InputError(f"{place}: {error}; if the column is a label, give it another name") from None
     if key == "port":
         if not (found := re.fullmatch(r"([0-9]{1,5})([.,]0{1,2})?", text)) or not 0 < int(found[1]) < 65536:
             raise InputError(f"{place}: {text!r} is not a port")

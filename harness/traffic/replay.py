@@ -2,11 +2,13 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...emulator.errors import InputError
+from ...captures.source import source_name
+from ...emulator.errors import InputError, RunError
 from ...emulator.linkfile import make_link
 from ...emulator.validation import validate
 from ...experiments.replay.workload import Replay
@@ -14,22 +16,53 @@ from ..results import Run
 from ..runner import run_study
 
 
-def replay(source: Path, out: Path, settings: Mapping[str, Any], link: Mapping[str, str], seed: int | None) -> Run:
-    """Run one trial of the `replay` workload with these `settings`, across a link of these keys."""
-    table = {"kind": "replay", "source": str(source.absolute()), **settings}
+def replay_traffic(
+    source: Path | str,
+    out: Path | str,
+    *,
+    link: Mapping[str, Any] | None = None,
+    duration_s: float | None = None,
+    to_players: int | None = None,
+    client: str | None = None,
+    port: int | None = None,
+    seed: int | None = None,
+    warn: Callable[[str], None] = warnings.warn,
+) -> Run:
+    """Send a model's or a capture's times and sizes across the local testbed, as `laglab capture replay` does.
+
+    It is one audited trial of the `replay` workload, in the run folder `out`. `link` holds the keys of a study's
+    `[link]`, as in `{"rtt": "80ms"}`. `client` and `port` choose a connection in a capture.
+    """
+    source, link = Path(source).absolute(), dict(link or {})
+    if source_name(source) != str(source):
+        raise InputError(f"{source_name(source)}: a study cannot name a file whose path is not UTF-8; rename it")
+    duration = None if duration_s is None else f"{duration_s:.9f}s"
+    settings = {"duration": duration, "players": to_players, "client": client, "port": port}
+    table = {"kind": "replay", "source": str(source), **{k: v for k, v in settings.items() if v is not None}}
     workload, problems = validate(Replay, table)
     if workload is None:
-        raise InputError(f"--{problems[0].key[0]}: {problems[0].message}")
-    make_link(**dict[str, Any](link))
-    workload.schedule(Path(), 0)  # so that a bad source is refused in its own words
-    head = {"name": f"Replay of {source.name}", **({} if seed is None else {"seed": seed})}
-    tables = {"": head, "[workload]": table, "[link]": link, "[design]": {"repeats": 1}}
-    lines = [line for name, keys in tables.items() for line in (name, *(f"{k} = {_toml(v)}" for k, v in keys.items()))]
+        raise InputError(f"{problems[0].key[0]}: {problems[0].message}")
+    # These two refuse a bad link or source in their own words, not as a line of a file that the user never saw.
+    make_link(**link)
+    for warning in workload.schedule(Path(), 0).warnings:
+        warn(f"{source.name}: {warning}")
+    study = {"name": f"Replay of {source.name}", "workload": table, "link": link, "design": {"repeats": 1}}
+    study |= {} if seed is None else {"seed": seed}
     with tempfile.TemporaryDirectory(prefix="laglab-") as folder:
-        study = Path(folder, "replay.toml")
-        study.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        return run_study(study, out)
+        path = Path(folder, "replay.toml")
+        path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in study.items()), encoding="utf-8")
+        run = run_study(path, out, warn=warn)
+    attempt = run.last_attempts[1]
+    if attempt.status == "failed":
+        raise RunError(f"the replay failed: {attempt.reason} (see {Path(out, attempt.folder)})")
+    if not attempt.faithful:
+        warn(f"the trial was unfaithful: {attempt.reason}")
+    return run
 
 
-def _toml(value: str | int) -> str:
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -2,8 +2,9 @@
 
 import gzip
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,12 +16,14 @@ from ...captures.comparison import Comparison, compare_labels
 from ...captures.errors import CaptureError
 from ...captures.formats import is_capture_magic
 from ...captures.probes import Probes, separate_probes, time_zone
+from ...captures.reader import Engine, Paths, listed
 from ...captures.source import GZIP_MAGIC, STDIN, Progress, source_name
 
 if TYPE_CHECKING:
     from .manifest import Entry
 
 _CAPTURE_ENDINGS = {".pcap", ".pcapng", ".cap"}
+_FIT_COLUMNS = ["flow", "of", "distribution", "ks", "close"]
 
 
 @dataclass(frozen=True)
@@ -34,89 +37,149 @@ class Surveyed:
 
 @dataclass(frozen=True)
 class Survey:
-    captures: list[Surveyed]
+    """Captures characterised side by side. Only `summary`, `tables`, `traffic` and `warnings` are public."""
+
+    captures: list[Surveyed] = field(repr=False)
     is_single: bool  # one capture was asked for, rather than a folder or a list that happens to hold one
+    top: int
     notes: list[str]
+
+    @property
+    def traffic(self) -> list[Traffic]:
+        """Each capture's own statistics, in the order of `summary`."""
+        return [capture.traffic for capture in self.captures]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was skipped, what is wrong with each capture, and what the labels cannot show."""
+        return [*self.capture_warnings, *self.comparison.notes]
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """One row for each capture and direction, from the capture's busiest connection, with its labels."""
+        rows = []
+        for number, capture in enumerate(self.captures, 1):
+            flows, busiest = capture.traffic.first_flows(2).reset_index(), capture.traffic.busiest()
+            for direction in ("down", "up"):
+                found = flows.loc[busiest[direction]].to_dict() if direction in busiest else {"packets": 0}
+                rows.append({"capture": number, "file": capture.name, "direction": direction, **found})
+        measured = self.captures[0].traffic.first_flows(0).columns.drop(["connection", "direction"])
+        names = ["capture", "file", "direction", "flow", *measured]
+        table = pd.DataFrame(rows, columns=pd.Index(names))
+        for place, label in enumerate(self.labels, 2):
+            values, name = [capture.labels[label] for capture in self.captures for _ in range(2)], label
+            while name in table.columns:
+                name += " (label)"
+            table.insert(place, name, pd.array(values, dtype="str"))
+        return table
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every table that `write_survey` writes, by name. `capture` and `flow` join them."""
+        parts: dict[str, list[pd.DataFrame]] = {}
+        for number, capture in enumerate(self.captures, 1):
+            for name, table in _own_tables(capture, self.top).items():
+                named = table.assign(capture=number, file=capture.name)
+                parts.setdefault(name, []).append(named.loc[:, ["capture", "file", *table.columns]])
+        joined = {
+            name: pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
+            for name, tables in parts.items()
+        }
+        compared = {"label_means": self.comparison.means, "label_differences": self.comparison.differences}
+        return {"summary": self.summary} | joined | (compared if self.labels else {})
+
+    @property
+    def capture_warnings(self) -> list[str]:
+        own = (f"{capture.name}: {warning}" for capture in self.captures for warning in capture.traffic.warnings)
+        return [*self.notes, *dict.fromkeys(own)]
 
     @property
     def labels(self) -> list[str]:
         return list(self.captures[0].labels)
 
-    @cached_property
-    def short_names(self) -> dict[str, str]:
-        """Each capture's name without its folder, unless two would then be the same."""
-        short = {capture.name: Path(capture.name).name for capture in self.captures}
-        return short if len(set(short.values())) == len(short) else {name: name for name in short}
-
-    @property
-    def warnings(self) -> list[str]:
-        return [*self.notes, *(f"{c.name}: {warning}" for c in self.captures for warning in c.traffic.warnings)]
-
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        """One row for each capture and direction, from the capture's busiest connection."""
-        rows = []
-        for capture in self.captures:
-            flows, busiest = capture.traffic.first_flows(2), capture.traffic.busiest()
-            for direction in ("down", "up"):
-                found = flows.loc[busiest[direction]].to_dict() if direction in busiest else {"packets": 0}
-                rows.append({"file": capture.name, "direction": direction, **found})
-        names = [
-            "file",
-            "direction",
-            *self.captures[0].traffic.first_flows(0).columns.drop(["connection", "direction"]),
-        ]
-        table = pd.DataFrame(rows, columns=pd.Index(names))
-        for place, label in enumerate(self.labels, 1):
-            values = [capture.labels[label] for capture in self.captures for _ in range(2)]
-            table.insert(place, f"{label} (label)" if label in names else label, pd.array(values, dtype="str"))
-        return table
-
     @property
     def label_columns(self) -> list[str]:
-        return list(self.summary.columns[1 : len(self.labels) + 1])
+        return list(self.summary.columns[2 : len(self.labels) + 2])
 
     @cached_property
-    def comparison(self) -> Comparison | None:
+    def short_names(self) -> list[str]:
+        """A different name for each capture: its file's, with its folder or its number where that is needed."""
+        names = [" ".join(capture.name.splitlines()) for capture in self.captures]
+        if len(set(short := [Path(name).name for name in names])) == len(set(names)):
+            names = short
+        counts = Counter(names)
+        return [f"{name} ({number})" if counts[name] > 1 else name for number, name in enumerate(names, 1)]
+
+    @cached_property
+    def comparison(self) -> Comparison:
         if not self.labels:
-            return None
+            return compare_labels(pd.DataFrame(), [])
         files = [capture.identity for capture in self.captures for _ in range(2)]
         return compare_labels(self.summary.assign(file=files), self.label_columns)
 
 
+def _own_tables(capture: Surveyed, top: int) -> dict[str, pd.DataFrame]:
+    traffic = capture.traffic
+    fits = [
+        {"flow": flow, "of": of, "distribution": fit.distribution, "ks": fit.ks, "close": fit.close} | fit.parameters
+        for flow in range(min(top, len(traffic.split.table)))
+        for of, found in traffic.fits(flow).items()
+        for fit in found
+    ]
+    tables = {
+        "flows": traffic.flows.reset_index(),
+        "payload_sizes": traffic.payload_sizes,
+        "payload_bands": traffic.payload_bands,
+        "tick_multiples": traffic.tick_multiples,
+        "fits": pd.DataFrame(fits) if fits else pd.DataFrame(columns=pd.Index(_FIT_COLUMNS)),
+    }
+    if probes := capture.probes:
+        tables |= {"probe_shares": probes.shares, "probe_hours": probes.hours, "probe_week": probes.week}
+    return tables
+
+
 def survey_captures(
-    sources: Sequence[str | Path],
+    sources: Paths = (),
     selection: Selection | None = None,
     *,
-    manifest: Path | None = None,
-    manifest_options: dict[str, Any] | None = None,
+    manifest: Path | str | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    missing: Collection[str] = (),
     join: bool = False,
-    probes_timezone: str | None = None,
+    probes: bool = False,
+    timezone: str = "UTC",
+    top: int = 10,
+    idle_after_s: float = 1.0,
+    engine: Engine = "native",
+    display_filter: str | None = None,
     scheduler: str | None = None,
     watch: Callable[[str], Progress | None] = lambda name: None,
-    **options: Any,
 ) -> Survey:
-    """Characterise files and folders, with the `options` of `characterise_capture`.
+    """Characterise captures and folders of them, as `laglab capture stats` does.
 
-    With `join` they are one capture, as a ring buffer's files are. With `probes_timezone`, probes are told from play.
+    `manifest` is a table that labels the files; `sheet`, `decimal` and `missing` say how to read it. With `join` the
+    files are one capture, as a ring buffer's are. With `probes`, those are told from play, by the hours of `timezone`.
+    The `top` flows of each capture are fitted and shown. `watch` gives the `progress` function for a file's name.
     """
+    sources, selection = listed(sources), selection or Selection()
     if not sources and not manifest:
         raise CaptureError("name a capture, a folder of captures, or - for standard input")
     if manifest and join:
         raise CaptureError("a manifest labels each file, so it cannot be used with --join")
     if scheduler and join:
         raise CaptureError("a cluster reads each file by itself, so --scheduler cannot be used with --join")
-    if probes_timezone is not None:
-        time_zone(probes_timezone)
+    time_zone(timezone)
     files, notes = find_captures(sources)
     entries: Sequence[Entry | None] = [None] * len(files)
     if manifest:
         from .manifest import read_manifest
 
-        entries, warnings = read_manifest(manifest, files, **(manifest_options or {}))
+        reading = {"sheet": sheet, "decimal": decimal, "missing": missing}
+        entries, warnings = read_manifest(Path(manifest), files, selection, **reading)
         files, notes = [entry.path for entry in entries], notes + warnings
-    selections = [replace(selection or Selection(), **(entry.choices if entry else {})) for entry in entries]
-    jobs = list(zip(files, selections, strict=True))[: 1 if join else None]
+    jobs = [(file, entry.selection if entry else selection) for file, entry in zip(files, entries, strict=True)]
+    options: dict[str, Any] = {"idle_after_s": idle_after_s, "engine": engine, "display_filter": display_filter}
     if scheduler:
         from ..cluster.captures import characterise_on_cluster
 
@@ -124,14 +187,20 @@ def survey_captures(
     else:
         results = [
             characterise_capture(files if join else file, chosen, progress=watch(source_name(file)), **options)
-            for file, chosen in jobs
+            for file, chosen in jobs[: 1 if join else None]
         ]
-    captures = []
-    for file, entry, traffic in zip(files, entries, results, strict=False):
-        probes = separate_probes(traffic, probes_timezone) if probes_timezone is not None else None
-        labels = entry.labels if entry else {}
-        captures.append(Surveyed(entry.name if entry else traffic.name, str(file.resolve()), labels, traffic, probes))
-    return Survey(captures, join or (len(sources) == 1 and not manifest and not Path(sources[0]).is_dir()), notes)
+    captures = [
+        Surveyed(
+            entry.name if entry else traffic.name,
+            source_name(file.resolve()),
+            entry.labels if entry else {},
+            traffic,
+            separate_probes(traffic, timezone=timezone) if probes else None,
+        )
+        for file, entry, traffic in zip(files, entries, results, strict=False)
+    ]
+    is_single = join or (len(sources) == 1 and not manifest and not Path(sources[0]).is_dir())
+    return Survey(captures, is_single, top, notes)
 
 
 def find_captures(sources: Sequence[str | Path]) -> tuple[list[Path], list[str]]:

@@ -1,19 +1,25 @@
 """The tables that people read, on a terminal or in a report. Every size names its layer."""
 
 from collections.abc import Iterable
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ...analysis.tables import readable
 from ...captures.characterise import Traffic
-from ...captures.checks import counted
 from ...captures.comparison import Comparison
 from ...captures.delay import Delays
 from ...captures.fits import Fit
 from ...captures.probes import Probes
+from ...captures.traffic_json import rows_of
+from ...captures.wording import counted
 from .survey import Survey
 
-MEASURE_NAMES = {
+if TYPE_CHECKING:
+    from ...captures.model import TrafficModel
+
+_MEASURE_NAMES = {
     "payload_mean_bytes": "mean payload, bytes",
     "active_packets_per_s": "packets/s while active",
     "active_payload_bit_per_s": "payload bit/s while active",
@@ -21,34 +27,30 @@ MEASURE_NAMES = {
     "tick_ms": "tick, ms",
 }
 _COMMONEST = 7
+_NONE = readable(None)
 Titled = tuple[str, str, pd.DataFrame]  # a name for files, a caption, and the table
 
 
-def number(value: Any) -> str:
-    if pd.isna(value):
-        return "-"
-    if abs(value) >= 1000 or float(value).is_integer():
-        return f"{value:,.0f}"
-    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+def numerals(*values: Any) -> list[str]:
+    """Counts, too, get the thousands separators that `readable` gives to measurements."""
+    return [readable(None if pd.isna(value) else float(value)) for value in values]
 
 
-def share(value: float) -> str:
-    return (
-        "-" if pd.isna(value) else f"{100 * value:.2f}%" if 0.999 < value < 1 or 0 < value < 0.001 else f"{value:.1%}"
-    )
+def _share(value: float) -> str:
+    return f"{value:.2%}" if 0.999 < value < 1 or 0 < value < 0.001 else f"{value:.1%}"
 
 
-def endpoint(address: Any, port: Any) -> str:
-    return "-" if pd.isna(address) else f"[{address}]:{int(port)}" if ":" in address else f"{address}:{int(port)}"
+def _endpoint(address: Any, port: Any) -> str:
+    return _NONE if pd.isna(address) else f"[{address}]:{int(port)}" if ":" in address else f"{address}:{int(port)}"
 
 
 def _mean_sd(row: Any, name: str, unit: str) -> str:
-    mean = row[f"{name}_mean_{unit}"]
-    return "-" if pd.isna(mean) else f"{number(mean)} ({number(row[f'{name}_sd_{unit}'])})"
+    mean, sd = row[f"{name}_mean_{unit}"], row[f"{name}_sd_{unit}"]
+    return _NONE if pd.isna(mean) else "{} ({})".format(*numerals(mean, sd))
 
 
 def _interval(low: float, high: float) -> str:
-    return "-" if pd.isna(low) else f"{number(low)} to {number(high)}"
+    return _NONE if pd.isna(low) else " to ".join(numerals(low, high))
 
 
 def _frame(header: list[str], rows: Iterable[Iterable[Any]]) -> pd.DataFrame:
@@ -57,9 +59,9 @@ def _frame(header: list[str], rows: Iterable[Iterable[Any]]) -> pd.DataFrame:
 
 def headline(traffic: Traffic) -> str:
     seconds = sum(last - first for first, last in traffic.spans_ns) / 1e9
-    text = f"{counted(traffic.packets)}, {counted(len(traffic.split.table), 'flow')}"
+    flows = counted(len(traffic.split.table), "flow") + (f" in {readable(seconds)} s" if seconds else "")
     others = ", ".join(f"{count:,} {reason}" for reason, count in traffic.not_in_flows.items())
-    return text + (f" in {number(seconds)} s" if seconds else "") + (f"; in no flow: {others}" if others else "") + "."
+    return f"{counted(traffic.packets, 'packet')}; {flows}" + (f"; in no flow: {others}." if others else ".")
 
 
 def flow_tables(traffic: Traffic, top: int) -> list[Titled]:
@@ -67,9 +69,9 @@ def flow_tables(traffic: Traffic, top: int) -> list[Titled]:
     flows = traffic.first_flows(top)
     rows = [{"flow": flow, **row} for flow, row in zip(flows.index, flows.to_dict("records"), strict=True)]
     rest = len(traffic.split.table) - len(rows)
-    more = f" These are the {len(rows)} busiest; there are {rest:,} more." if rest else ""
+    more = f" Not shown: {counted(rest, 'quieter flow')}." if rest else ""
     timed = [row for row in rows if pd.notna(row["gap_mean_ms"])]
-    idle = f"A silence of more than {traffic.idle_s:g} s is idle."
+    idle = f"A silence of more than {traffic.idle_after_s:g} s is idle."
     tables = [
         ("overview", "Flows. Up is from the client to the server." + more, _overview(rows)),
         ("sizes", "Payload sizes in bytes, without IP, TCP or UDP headers.", _sizes(traffic, rows)),
@@ -89,40 +91,26 @@ def flow_tables(traffic: Traffic, top: int) -> list[Titled]:
 
 
 def _overview(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    def cells(row: dict[str, Any]) -> list[Any]:
+        ends = _endpoint(row["src"], row["sport"]), _endpoint(row["dst"], row["dport"])
+        totals = (row[name] for name in ("packets", "payload_bytes", "duration_s", "packets_per_s"))
+        numbers = numerals(*totals, row["ip_bit_per_s"] / 1000, row["tick_ms"])
+        return [row["flow"], row["direction"], row["protocol"], *ends, *numbers, row["server_known_by"]]
+
     header = ["flow", "way", "protocol", "from", "to", "packets", "payload bytes", "seconds", "packets/s", "IP kbit/s"]
-    return _frame(
-        [*header, "tick ms", "server known by"],
-        (
-            [
-                *(
-                    r["flow"],
-                    r["direction"],
-                    r["protocol"],
-                    endpoint(r["src"], r["sport"]),
-                    endpoint(r["dst"], r["dport"]),
-                ),
-                *map(number, (r["packets"], r["payload_bytes"], r["duration_s"], r["packets_per_s"])),
-                *(number(r["ip_bit_per_s"] / 1000), number(r["tick_ms"]), r["server_known_by"]),
-            ]
-            for r in rows
-        ),
-    )
-
-
-def _of_flow(table: pd.DataFrame, flow: int) -> pd.DataFrame:
-    return table.iloc[slice(*table["flow"].to_numpy().searchsorted([flow, flow + 1]))]
+    return _frame([*header, "tick ms", "server known by"], map(cells, rows))
 
 
 def _sizes(traffic: Traffic, rows: list[dict[str, Any]]) -> pd.DataFrame:
     def cells(row: dict[str, Any]) -> list[Any]:
-        common = _of_flow(traffic.sizes, row["flow"]).nlargest(_COMMONEST, "packets")
-        bands = _of_flow(traffic.details.bands, row["flow"]).nlargest(4, "share").sort_index().to_numpy()
+        common = rows_of(traffic.payload_sizes, [row["flow"]]).nlargest(_COMMONEST, "packets")
+        bands = rows_of(traffic.payload_bands, [row["flow"]]).nlargest(4, "share").sort_index().to_numpy()
         runs = [f"{low:.0f}{f'-{high:.0f}' if high > low else ''} ({part:.0%})" for _, low, high, part in bands]
         commonest = f"{' '.join(map(str, common['payload_bytes']))} ({common['packets'].sum() / row['packets']:.0%})"
         return [
             row["flow"],
             _mean_sd(row, "payload", "bytes"),
-            number(row["payload_median_bytes"]),
+            *numerals(row["payload_median_bytes"]),
             ", ".join(runs),
             commonest,
         ]
@@ -132,14 +120,14 @@ def _sizes(traffic: Traffic, rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 def _gaps(traffic: Traffic, rows: list[dict[str, Any]]) -> pd.DataFrame:
     def cells(row: dict[str, Any]) -> list[Any]:
-        multiples = _of_flow(traffic.details.multiples, row["flow"]).nlargest(3, "share").sort_index().to_numpy()
+        multiples = rows_of(traffic.tick_multiples, [row["flow"]]).nlargest(3, "share").sort_index().to_numpy()
         ticks = ", ".join(f"{count:.0f} ({part:.0%})" for _, count, part in multiples if part >= 0.01)
-        activity = map(number, (row["active_periods"], row["active_s"], row["idle_s"], row["active_packets_per_s"]))
+        activity = numerals(row["active_periods"], row["active_s"], row["idle_s"], row["active_packets_per_s"])
         return [
             row["flow"],
             *(_mean_sd(row, n, "ms") for n in ("gap", "data_gap", "active_gap")),
             *activity,
-            ticks or "-",
+            ticks or _NONE,
         ]
 
     header = ["flow", "all packets", "no bare ACKs", "and not idle", "active periods", "active s", "idle s"]
@@ -157,11 +145,11 @@ def _tcp(rows: list[dict[str, Any]]) -> pd.DataFrame:
         "ack_rtt_p95_ms": "95th percentile",
         "ack_rtt_samples": "samples",
     }
-    cells = ([row["flow"], *(number(row[name]) for name in names)] for row in rows if row["protocol"] == "tcp")
+    cells = ([row["flow"], *numerals(*(row[name] for name in names))] for row in rows if row["protocol"] == "tcp")
     return _frame(["flow", *names.values()], cells)
 
 
-def fit_parameters(fit: Fit) -> str:
+def _parameters(fit: Fit) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in fit.parameters.items())
 
 
@@ -170,36 +158,30 @@ def _fits(traffic: Traffic, rows: list[dict[str, Any]]) -> pd.DataFrame:
     best = [(row["flow"], names[of], fits[0]) for row in rows for of, fits in traffic.fits(row["flow"]).items() if fits]
     return _frame(
         ["flow", "of", "distribution", "parameters", "KS", "fit"],
-        (
-            [n, of, f.distribution, fit_parameters(f), f"{f.ks:.3f}", "close" if f.close else "poor"]
-            for n, of, f in best
-        ),
+        ([n, of, f.distribution, _parameters(f), f"{f.ks:.3f}", "close" if f.close else "poor"] for n, of, f in best),
     )
 
 
 def summary_table(survey: Survey) -> Titled:
+    def cells(row: dict[str, Any]) -> list[Any]:
+        address, port = ("dst", "dport") if row["direction"] == "up" else ("src", "sport")
+        packets, tick = numerals(row["packets"], row["tick_ms"])
+        spreads = _mean_sd(row, "payload", "bytes"), _mean_sd(row, "gap", "ms"), _mean_sd(row, "active_gap", "ms")
+        names = survey.short_names[row["capture"] - 1], *(row[name] for name in survey.label_columns)
+        return [*names, row["direction"], _endpoint(row[address], row[port]), packets, *spreads, tick]
+
     header = ["file", *survey.label_columns, "way", "server", "packets", "payload bytes", "gap ms", "active gap ms"]
-    rows = (
-        [
-            survey.short_names[r["file"]],
-            *(r[name] for name in (*survey.label_columns, "direction")),
-            endpoint(r["dst"], r["dport"]) if r["direction"] == "up" else endpoint(r["src"], r["sport"]),
-            *(number(r["packets"]), _mean_sd(r, "payload", "bytes"), _mean_sd(r, "gap", "ms")),
-            *(_mean_sd(r, "active_gap", "ms"), number(r["tick_ms"])),
-        ]
-        for r in survey.summary.to_dict("records")
-    )
     caption = "Each capture's busiest connection, as mean (sd). Active gaps omit bare ACKs and idle time."
-    return "summary", caption, _frame([*header, "tick ms"], rows)
+    return "summary", caption, _frame([*header, "tick ms"], map(cells, survey.summary.to_dict("records")))
 
 
 def comparison_tables(comparison: Comparison) -> list[Titled]:
     means = (
-        [label, way, MEASURE_NAMES[measure], value, count, number(mean), _interval(low, high)]
+        [label, way, _MEASURE_NAMES[measure], value, count, readable(mean), _interval(low, high)]
         for label, way, measure, value, count, mean, low, high in comparison.means.to_numpy()
     )
     differences = (
-        [label, way, MEASURE_NAMES[measure], f"{b} minus {a}", number(d), _interval(low, high), number(p)]
+        [label, way, _MEASURE_NAMES[measure], f"{b} minus {a}", readable(d), _interval(low, high), readable(p)]
         for label, way, measure, a, b, d, low, high, _, p in comparison.differences.to_numpy()
     )
     head = ["label", "way", "measure"]
@@ -221,25 +203,43 @@ def comparison_tables(comparison: Comparison) -> list[Titled]:
 def probe_table(probes: Probes) -> Titled:
     names = {"flows": "flows", "packets": "packets", "ip_bytes": "IP bytes", "payload_bytes": "payload bytes"}
     rows = (
-        [row["kind"], *(f"{row[name]:,} ({share(row[f'share_of_{name}'])})" for name in names)]
+        [row["kind"], *(f"{row[name]:,} ({_share(row[f'share_of_{name}'])})" for name in names)]
         for row in probes.shares.to_dict("records")
     )
-    others = f" Left out, as not this server's: {counted(probes.other_packets)}." if probes.other_packets else ""
+    others = (
+        f" Left out, as not this server's: {counted(probes.other_packets, 'packet')}." if probes.other_packets else ""
+    )
     caption = (
-        f"Probes and play at {endpoint(probes.server, probes.port)}. A flow is one exchange or session, both ways."
+        f"Probes and play at {_endpoint(probes.server, probes.port)}. A flow is one exchange or session, both ways."
     )
     return "shares", caption + others, _frame(["kind", *names.values()], rows)
+
+
+def _to_the_microsecond(value_ms: float) -> str:
+    return _NONE if pd.isna(value_ms) else f"{value_ms:,.3f}"
 
 
 def delay_table(delays: Delays) -> Titled:
     counts = ("sent", "lost", "duplicated", "reordered", "unmatched")
     rows = (
         [
-            *(r["src"], r["dst"], *(number(r[name]) for name in counts)),
-            *(f"{r[f'delay_{name}_ms']:,.3f}" for name in ("min", "median", "mean", "sd", "p95")),
+            *(r["src"], r["dst"], *numerals(*(r[name] for name in counts))),
+            *(_to_the_microsecond(r[f"delay_{name}_ms"]) for name in ("min", "median", "mean", "sd", "p95")),
         ]
         for r in delays.directions.to_dict("records")
     )
     how = {"stated": "", "estimated": ", with an estimated clock offset", "unknown": ", above the quickest packets"}
     header = ["from", "to", *counts, "delay ms: least", "median", "mean", "sd", "95th percentile"]
-    return "delay", f"One-way delay{how[delays.clocks.basis]}.", _frame(header, rows)
+    return "delay", f"One-way delay{how[delays.clock.basis]}.", _frame(header, rows)
+
+
+def model_table(model: "TrafficModel") -> Titled:
+    caption = f"Model of {model.source or 'traffic'}: {model.protocol} port {model.port}"
+    caption += f", {counted(model.players, 'player')}" if model.players else ""
+    caption += f", extrapolated as {' + '.join(map(str, model.extrapolated_from))}" if model.extrapolated_from else ""
+    rows = (
+        [way, *numerals(flow.fitted_packets, *flow.payload_mean_and_sd(), fmean(flow.gaps_ms), flow.tick_ms)]
+        for way, flow in model.flows().items()
+    )
+    header = ["way", "packets fitted", "payload bytes: mean", "sd", "mean gap ms", "tick ms"]
+    return "model", caption + ".", _frame(header, rows)

@@ -1,10 +1,12 @@
 import json
 import subprocess
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import pytest
 from laglab.captures import (
+    CaptureError,
     Selection,
     characterise,
     characterise_capture,
@@ -15,6 +17,8 @@ from laglab.captures import (
 )
 from laglab.captures.fits import fit_distributions
 from laglab.captures.traffic_json import traffic_json
+from scapy.layers.inet import IP, UDP, fragment
+from scapy.layers.l2 import Ether
 from scipy import stats
 
 RANDOM = np.random.default_rng
@@ -77,9 +81,22 @@ def test_bare_acks_and_idle_time_are_kept_apart_from_the_game(wire):
     assert found.tolist() == pytest.approx([34_940 / 199, 34_900 / 99, 100, 100, 9.8, 25.1, 480])
 
 
+def test_the_rate_while_active_counts_every_fragment_of_a_datagram(wire):
+    datagrams = [
+        IP(src="192.0.2.1", dst="192.0.2.2", id=n) / UDP(sport=9000, dport=50000) / bytes(4000) for n in range(21)
+    ]
+    ethernet = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
+    row = flow(
+        wire, [(n / 10, bytes(ethernet / piece)) for n, whole in enumerate(datagrams) for piece in fragment(whole)]
+    )
+    assert row[["packets", "active_gap_mean_ms", "active_payload_bit_per_s"]].tolist() == pytest.approx(
+        [63, 100, 320_000]
+    )
+
+
 def test_sizes_fall_into_bands(wire):
     sizes = [0] * 200 + [6] * 500 + [33, 34, 35] * 99 + [7, 8, 900]
-    bands = characterise_capture(wire.save([wire.udp(n, size) for n, size in enumerate(sizes)])).details.bands
+    bands = characterise_capture(wire.save([wire.udp(n, size) for n, size in enumerate(sizes)])).payload_bands
     assert bands.drop(columns="flow").to_numpy().tolist() == [[0, 0, 0.2], [6, 6, 0.5], [33, 35, pytest.approx(0.297)]]
 
 
@@ -96,7 +113,7 @@ def test_snapshots_that_average_a_rate_show_the_tick_and_its_multiples(wire, per
     times = np.ceil(np.arange(900) * 1000 / per_s / 15) * 15 + RANDOM(3).normal(0, 0.3, 900)
     traffic = characterise_capture(wire.save([wire.udp(at / 1000) for at in times]))
     assert traffic.flows["tick_ms"][0] == pytest.approx(15, rel=0.01)
-    assert traffic.details.multiples["ticks"].tolist() == multiples
+    assert traffic.tick_multiples["ticks"].tolist() == multiples
 
 
 def test_bursts_commands_and_a_coarse_timer_do_not_hide_the_tick(wire):
@@ -166,6 +183,34 @@ def test_a_selection_counts_what_it_leaves_out(wire):
     packets = [wire.udp(n) for n in range(10)] + [wire.udp(3, dst=("192.0.2.77", 50000))]
     traffic = characterise_capture(wire.save(packets), Selection(client="192.0.2.2", start=2.0, end=6.0))
     assert (traffic.flows["packets"].tolist(), traffic.not_in_flows) == ([4], {"not selected": 7})
+
+
+def test_a_flow_starts_on_the_same_clock_as_a_time_window(wire):
+    packets = [wire.udp(0, src=("192.0.2.53", 53)), *(wire.udp(7 + n) for n in range(5))]
+    assert flow(wire, packets, selection=Selection(port=9000))["start_s"] == 7
+    moment = datetime.fromisoformat("2024-01-01T01:00:09+01:00")
+    assert flow(wire, packets, selection=Selection(start=moment))[["start_s", "packets"]].tolist() == [9, 3]
+
+
+@pytest.mark.parametrize(
+    ("choices", "words"),
+    [
+        ({"start": 5, "end": 2.0}, "must end after"),
+        ({"start": datetime(2024, 1, 1)}, "no time zone"),
+        ({"end": "30s"}, "neither seconds"),
+        ({"port": "27960"}, "not a port"),
+    ],
+)
+def test_a_selection_that_could_be_misread_is_refused(choices, words):
+    with pytest.raises(CaptureError, match=words):
+        Selection(**choices)
+
+
+def test_a_server_that_is_only_guessed_is_warned_of(wire):
+    server, client = ("192.0.2.5", 27960), ("192.0.2.9", 27960)
+    path = wire.save([wire.udp(0, 200, server, client), wire.udp(0.01, 50, client, server)])
+    assert "guessed to be 192.0.2.5" in characterise_capture(path).warnings[0]
+    assert characterise_capture(path, Selection(server="192.0.2.5")).warnings == []
 
 
 def test_offload_and_time_that_runs_backwards_are_warned_of(wire):
@@ -241,7 +286,7 @@ def test_warcraft_has_six_bytes_one_way_nine_the_other_and_turns_of_100_ms(data)
     traffic = characterise_capture(data / "captures/warcraft3-lan.pcapng")
     for way, size, count, plain_gap_ms in (("down", 6, 391, 318), ("up", 9, 392, 177)):
         row = traffic.flows.loc[number := traffic.busiest()[way]]
-        assert traffic.sizes.query(f"flow == {number}").nlargest(1, "packets").to_numpy().tolist() == [
+        assert traffic.payload_sizes.query(f"flow == {number}").nlargest(1, "packets").to_numpy().tolist() == [
             [number, size, count]
         ]
         assert (round(row["gap_mean_ms"]), row["tick_ms"]) == (plain_gap_ms, pytest.approx(100, rel=0.03))

@@ -28,24 +28,25 @@ def by_sender(delays, column):
 @pytest.mark.parametrize("swap", [1, -1])
 def test_the_clock_offset_is_estimated_and_said_to_be(wire, offset_s, swap):
     delays = delay_between(*two_ends(wire, offset_s=offset_s)[::swap])
-    assert delays.clocks.offset_ns / 1e6 == pytest.approx(swap * offset_s * 1000, abs=0.05)
-    assert "estimated" in delays.clocks.describe()
+    assert delays.clock.offset_ms == pytest.approx(swap * offset_s * 1000, abs=0.05)
+    assert "estimated" in delays.clock.note
     assert by_sender(delays, "delay_mean_ms") == pytest.approx([31, 31], abs=0.2)
     assert by_sender(delays, "lost") == [60, 0]
+    assert by_sender(delays, "loss_pct") == pytest.approx([5, 0], abs=0.01)
 
 
 def test_asymmetry_hides_in_the_stated_uncertainty_unless_the_offset_is_given(wire):
     ends = two_ends(wire, 10, 90, offset_s=1)
     estimated = delay_between(*ends)
     assert by_sender(estimated, "delay_min_ms") == pytest.approx([50, 50], abs=0.1)
-    assert abs(estimated.clocks.offset_ns - 1e9) <= estimated.clocks.uncertainty_ns
-    assert by_sender(delay_between(*ends, offset_ns=10**9), "delay_min_ms") == pytest.approx([10, 90], abs=0.1)
-    assert "offset is wrong" in delay_between(*ends, offset_ns=0).warnings[0]
+    assert abs(estimated.clock.offset_ms - 1000) <= estimated.clock.uncertainty_ms
+    assert by_sender(delay_between(*ends, offset_ms=1000), "delay_min_ms") == pytest.approx([10, 90], abs=0.1)
+    assert "offset is wrong" in delay_between(*ends, offset_ms=0).warnings[0]
 
 
 def test_a_drifting_clock_is_followed(wire):
     delays = delay_between(*two_ends(wire, 2, 2, offset_s=3, drift=80e-6))
-    assert delays.clocks.drift == pytest.approx(80e-6, rel=0.03)
+    assert delays.clock.drift_ppm == pytest.approx(80, rel=0.03)
     assert by_sender(delays, "delay_sd_ms") == pytest.approx([1, 1], abs=0.15)
 
 
@@ -61,8 +62,24 @@ def test_a_nat_a_shorter_snap_length_and_a_later_start_change_nothing(wire):
 
 def test_traffic_one_way_gives_only_relative_delay_and_says_so(wire):
     delays = delay_between(*two_ends(wire, offset_s=9, both_ways=False))
-    assert "cannot be estimated" in delays.clocks.describe()
+    assert "cannot be estimated" in delays.clock.note
     assert delays.directions["delay_mean_ms"].tolist() == pytest.approx([1], abs=0.2)
+
+
+def test_a_sender_that_captured_its_packets_twice_has_not_lost_half_of_them(wire):
+    packets = [wire.udp(n / 10) for n in range(100)]
+    sender = wire.save([*packets, *((at + 0.0001, frame) for at, frame in packets)])
+    delays = delay_between(sender, wire.save([(at + 0.03, frame) for at, frame in packets]), offset_ms=0)
+    assert delays.directions[["sent", "lost", "delay_min_ms"]].to_numpy().tolist() == [[100, 0, 30]]
+    assert "100 outgoing packets twice" in delays.warnings[0]
+
+
+def test_an_outage_at_the_end_is_loss_though_a_filter_hides_that_the_capture_went_on(wire, program):
+    program("tshark")
+    packets = [wire.udp(n / 10) for n in range(100)]
+    received = [*((at + 0.03, frame) for at, frame in packets[:60]), wire.udp(11, src=("192.0.2.53", 53))]
+    delays = delay_between(wire.save(packets), wire.save(received), offset_ms=0, display_filter="udp.port == 9000")
+    assert delays.directions["lost"].tolist() == [40]
 
 
 def test_captures_of_different_traffic_are_refused(wire):

@@ -4,9 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from laglab.captures import CaptureError, TrafficModel, characterise_capture, extrapolate, fit_model, load_model
+from laglab.captures import (
+    CaptureError,
+    TrafficModel,
+    characterise_capture,
+    extrapolate_model,
+    fit_model,
+    load_model,
+    write_synthetic,
+)
 from laglab.captures.schedule import draw_schedule, recorded_schedule
-from laglab.captures.synthetic import write_synthetic
 from scipy import stats
 
 FORMAT_1 = Path(__file__).with_name("model-format-1.json")
@@ -18,8 +25,7 @@ def game(sizes, players=2, protocol="udp"):
 
 
 def synthesise(model, path, duration_s):
-    with path.open("wb") as file:
-        write_synthetic(draw_schedule(model, duration_s, 1), file)
+    write_synthetic(model, path, duration_s=duration_s, seed=1)
     return path
 
 
@@ -54,13 +60,13 @@ def test_wireshark_finds_nothing_wrong_with_a_synthetic_capture(tmp_path, progra
 
 
 def test_six_players_are_three_draws_from_two():
-    six = extrapolate(game({10: 1, 20: 1}), 6)
+    six = extrapolate_model(game({10: 1, 20: 1}), 6)
     assert six.down.payload_bytes == {30: 0.125, 40: 0.375, 50: 0.375, 60: 0.125}
     assert (six.up.payload_bytes, six.down.gaps_ms, six.extrapolated_from) == ({10: 1, 20: 1}, [50], [2, 2, 2])
 
 
 def test_a_fixed_part_counts_once_and_a_three_player_game_makes_up_an_odd_number():
-    assert extrapolate(game({30: 1}), 7, other=game({45: 1}, 3), fixed_bytes=8).down.payload_bytes == {
+    assert extrapolate_model(game({30: 1}), 7, other=game({45: 1}, 3), fixed_bytes=8).down.payload_bytes == {
         8 + 22 + 22 + 37: 1
     }
 
@@ -71,12 +77,13 @@ def test_a_fixed_part_counts_once_and_a_three_player_game_makes_up_an_odd_number
         (game({30: 1}), 5, {}, "multiple of 2"),
         (game({30: 1}, None), 4, {}, "--players"),
         (game({30: 1}), 4, {"fixed_bytes": 31}, "smallest payload"),
+        (game({30: 1}), 5, {"other": game({30: 1}, 3, "tcp")}, "not of the same game"),
         (game({1400: 1}), 1000, {}, "above 65,507"),
     ],
 )
 def test_an_extrapolation_that_cannot_be_made_is_refused(model, players, options, words):
     with pytest.raises(CaptureError, match=words):
-        extrapolate(model, players, **options)
+        extrapolate_model(model, players, **options)
 
 
 def test_a_schedule_follows_its_seed_and_has_a_limit():
@@ -98,13 +105,24 @@ def test_a_recorded_schedule_holds_what_the_program_sent(wire):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_model_of_format_1_opens(tmp_path, encoding):
     (tmp_path / "model").write_text(FORMAT_1.read_text(), encoding)
-    assert load_model(tmp_path / "model").down.payload_mean_and_sd() == (70, 10)
+    model = load_model(tmp_path / "model")
+    assert model.model_dump() == {
+        "format": 1,
+        "source": "generated",
+        "protocol": "udp",
+        "port": 27960,
+        "players": 2,
+        "extrapolated_from": [],
+        "up": {"fitted_packets": 300, "tick_ms": None, "payload_bytes": {50: 200, 52: 100}, "gaps_ms": [25, 40]},
+        "down": {"fitted_packets": 200, "tick_ms": 50, "payload_bytes": {60: 100, 80: 100}, "gaps_ms": [49.5, 50.5]},
+    }
+    assert model.down.payload_mean_and_sd() == (70, 10)
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format": 2}, "newer LagLab"),
+        ({"format": 2, "new_key": 1}, "model is a traffic model of format 2, from a newer LagLab"),
         ({"format": None}, "not a traffic model"),
         ({"host": "x"}, "host"),
         ({"up": None, "down": None}, "neither"),

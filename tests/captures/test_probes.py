@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from laglab.captures import CaptureError, characterise_capture, separate_probes
+from laglab.captures import CaptureError, characterise_capture, characterise_table, read_capture, separate_probes
 
 HOUR = 3600
 
@@ -32,14 +32,14 @@ def test_gaps_are_tested_within_each_hour_so_a_daily_cycle_does_not_count_agains
     times = np.concatenate([HOUR * (hour + random.random(round(rate))) for hour, rate in enumerate(rates)])
     found = probes_at(wire, times, [wire.udp(at, src=("192.0.2.53", 53)) for at in (0, 48 * HOUR)])
     assert len(found.hours) == 48
-    assert (~found.hours["exponential"]).sum() <= 6
+    assert found.hours["exponential_rejected"].sum() <= 6
     assert found.week["probes_per_hour"].to_numpy() == pytest.approx(rates.round())
     assert "from 06:00" in found.daily_cycle()
 
 
 def test_regular_probes_are_not_exponential(wire):
     found = probes_at(wire, np.arange(0, 2 * HOUR, 20) + np.random.default_rng(2).random(360))
-    assert found.hours["exponential"].tolist() == [False, False]
+    assert found.hours["exponential_rejected"].tolist() == [True, True]
     assert "2 of 2 hours" in found.verdict()
 
 
@@ -72,3 +72,17 @@ def test_a_server_on_a_high_port_keeps_the_probes_that_come_from_low_ones(wire):
     traffic = characterise_capture(wire.save([wire.udp(n, 12, ("192.0.2.9", 2000 + n), server) for n in range(30)]))
     found = separate_probes(traffic)
     assert (found.server, found.port, found.shares["flows"][0]) == (*server, 30)
+
+
+def test_a_stretch_of_a_table_has_the_rate_of_that_stretch(wire):
+    table = read_capture(wire.save([packet for n in range(360) for packet in probe(wire, 10 * n, n)]))
+    week = separate_probes(characterise_table(table.head(200))).week
+    assert week["probes_per_hour"].tolist() == pytest.approx([360], rel=0.02)
+
+
+def test_time_that_two_files_share_is_observed_once(wire):
+    files = [
+        wire.save([wire.udp(at, 12, (f"10.0.0.{at}", 50000), wire.SERVER) for at in ends])
+        for ends in ((0, 60), (30, 90))
+    ]
+    assert separate_probes(characterise_capture(files)).week["observed_s"].tolist() == [90]

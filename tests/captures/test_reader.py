@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from laglab.captures import CaptureError, characterise_table, in_network, read_capture
+from laglab.captures import CaptureError, characterise_table, read_capture
+from laglab.captures.addresses import in_network
 from laglab.captures.formats import stream_records
 from laglab.captures.records import NO_TIME
 from laglab.captures.source import Source

@@ -7,13 +7,13 @@ import sys
 import textwrap
 
 import pytest
-from laglab.captures import CaptureError, read_capture, record
+from laglab.captures import CaptureError, read_capture, record_capture
 
 PRELUDE = """
 import asyncio, json, os, signal, socket, subprocess, sys, time
 from pathlib import Path
 from pyroute2 import IPRoute
-from laglab.captures.recording import Ring, record
+from laglab.captures import record_capture
 with IPRoute() as routes:
     routes.link("set", index=1, state="up")
 own = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -49,7 +49,7 @@ def inside(tmp_path, program, missing):
 def test_the_first_and_last_packets_are_recorded_inside_an_event_loop_and_no_child_remains(inside, tmp_path):
     script = """
         async def cell():
-            with record("lo", "out.pcapng", "udp and greater 100") as recording:
+            with record_capture("lo", "out.pcapng", capture_filter="udp and greater 100") as recording:
                 send(1, 101), send(50), send(498, 200), send(1, 102)
             print(json.dumps([recording.packets, recording.dropped, children()]))
         asyncio.run(cell())
@@ -60,7 +60,7 @@ def test_the_first_and_last_packets_are_recorded_inside_an_event_loop_and_no_chi
 
 def test_packets_that_the_recorder_could_not_keep_are_counted(inside):
     script = """
-        with record("lo", "out.pcap") as recording:
+        with record_capture("lo", "out.pcap") as recording:
             os.kill(children()[0], signal.SIGSTOP)
             send(1000, 60000)
             os.kill(children()[0], signal.SIGCONT)
@@ -116,6 +116,6 @@ def test_a_killed_recorder_is_a_failure_and_a_killed_command_leaves_no_recorder(
 def test_an_existing_file_is_never_overwritten(tmp_path, program):
     program("dumpcap")
     (tmp_path / "old").write_text("precious")
-    with pytest.raises(CaptureError, match="already exists"), record("absent0", tmp_path / "old"):
+    with pytest.raises(CaptureError, match="already exists"), record_capture("absent0", tmp_path / "old"):
         pass
     assert (tmp_path / "old").read_text() == "precious"

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from laglab.captures import Selection, TrafficModel, characterise_capture, delay_between, read_capture
-from laglab.captures.schedule import draw_schedule
 from laglab.captures.synthetic import CLIENT, SERVER, write_synthetic
 from laglab.experiments.replay.player import Datagrams, Part, Stream, play
 from laglab.experiments.replay.workload import Replay, result_of
@@ -18,8 +17,7 @@ def save_capture(path, protocol="udp", duration_s=60):
     down = {"payload_bytes": dict.fromkeys(random.gumbel(120, 25, 80).astype(int).tolist(), 1), "gaps_ms": [15, 30, 30]}
     up = {"payload_bytes": {9: 3, 31: 1}, "gaps_ms": list(range(10, 40))}
     flows = {way: {"fitted_packets": 0, **flow} for way, flow in (("down", down), ("up", up))}
-    with path.open("wb") as file:
-        write_synthetic(draw_schedule(TrafficModel(protocol=protocol, port=6112, **flows), duration_s, 1), file)
+    write_synthetic(TrafficModel(protocol=protocol, port=6112, **flows), path, duration_s=duration_s, seed=1)
     return path
 
 
@@ -47,12 +45,12 @@ def test_traffic_that_is_fitted_replayed_and_captured_has_the_same_distributions
         assert stats.ks_2samp(*(t.packets_of(flow)["payload_bytes"] for t in (before, after))).statistic < 0.12
         assert stats.wasserstein_distance(before.gaps_ms(flow), after.gaps_ms(flow)) < 6
         assert after.gaps_ms(flow).mean() == pytest.approx(before.gaps_ms(flow).mean(), rel=0.1)
-    delays = delay_between(result["client_capture"], result["server_capture"], 0)
+    delays = delay_between(result["client_capture"], result["server_capture"], offset_ms=0)
     assert delays.directions["delay_median_ms"].tolist() == pytest.approx([40, 40], abs=10)
 
 
 def test_a_capture_is_replayed_in_full_and_never_to_its_own_addresses(testbed, laglab, tmp_path):
-    source = save_capture(tmp_path / 'a "game".pcap', "tcp", 2)
+    source = save_capture(tmp_path / 'a "game" <b>$x^{$\x1b[2J\n.pcap', "tcp", 2)
     result = replay(laglab, source, "--out", tmp_path / "run")
     seen = read_capture(result["server_capture"])
     assert not {*seen["src"], *seen["dst"]} & {CLIENT, SERVER}

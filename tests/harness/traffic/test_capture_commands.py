@@ -1,15 +1,19 @@
 import json
+import os
 import re
-import shlex
-from pathlib import Path
+import subprocess
+import sys
+from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from laglab.captures import characterise_capture
+from laglab.captures import characterise_capture, load_model
 from laglab.captures.pcap import write_pcap
 from laglab.harness.report.traffic import survey_sections, trial_section, write_survey
 from laglab.harness.traffic import export
+from laglab.harness.traffic.modelling import model_traffic
 from laglab.harness.traffic.survey import survey_captures
+from scapy.layers.inet import IP, TCP
 
 
 def test_stats_prints_each_flow_as_json_and_as_text(laglab, games):
@@ -24,25 +28,68 @@ def test_stats_prints_each_flow_as_json_and_as_text(laglab, games):
     )
 
 
+HOSTILE = ["=1+1<script>$x^{$", "-[bold]\"'\x1b[2J\n.", "@_\u202e+"]
+
+
 def test_a_labelled_folder_gives_a_report_figures_and_tables_in_which_text_stays_text(laglab, games, tmp_path):
-    (games / "a1.pcap").rename(games / "<b>$x^$.pcap")
-    (games / "labels.csv").write_text("file,map\n<b>$x^$.pcap,=1+1\nb1.pcap,<script>\x1b[2J\n")
+    for old, name in zip(("a1", "a2", "b1"), HOSTILE, strict=True):
+        (games / f"{old}.pcap").rename(games / name)
+    rows = [[name, name, name, name] for name in HOSTILE]
+    pd.DataFrame(rows, columns=["file", HOSTILE[0], "way", "packets"]).to_csv(games / "labels.csv", index=False)
     formats = ["--figure-format", "svg", "--figure-format", "pdf", "--table-format", "csv", "--table-format", "parquet"]
     done = laglab("capture", "stats", "--manifest", games / "labels.csv", "--out", out := tmp_path / "out", *formats)
     page = (out / "report.html").read_text()
-    assert ("\x1b" in done.stdout, "<script>" in page, "<b>$" in page, page.count("<img")) == (False, False, False, 7)
+    assert not {"\x1b", "\u202e"} & set(done.stdout + done.stderr + page)
+    assert len(re.findall("^-.bold.*: [0-9]+ packets", done.stdout, re.MULTILINE)) == 1
+    assert ("<script>" in page, page.count("<img")) == (False, 9)
     assert (out / "figures/size-cdf.pdf").read_bytes().startswith(b"%PDF")
-    assert len(list((out / "figures").glob("*.svg"))) == 7
-    assert pd.read_csv(out / "tables/summary.csv")["map"][0] == "'=1+1"
-    assert pd.read_parquet(out / "tables/flows.parquet")["packets"].tolist()[1::2] == [200, 200]
+    assert len([ElementTree.parse(path) for path in (out / "figures").glob("*.svg")]) == 9
+    for path in (out / "tables").glob("*.csv"):
+        cells = pd.read_csv(path, header=None, dtype=str).stack().dropna()
+        assert not cells.str.match(r"[=+@]|-\D").any(), path
+    assert pd.read_parquet(out / "tables/summary.parquet")["packets (label)"][0] == HOSTILE[0]
+    assert pd.read_parquet(out / "tables/flows.parquet")["packets"].tolist()[1::2] == [200, 200, 200]
+
+
+def test_a_file_whose_name_is_not_utf_8_is_described_and_modelled(games, tmp_path):
+    path = (games / "a1.pcap").rename(games / os.fsdecode(b"caf\xe9.pcap"))
+    write_survey(survey_captures(games), tmp_path / "summary.parquet")
+    assert pd.read_parquet(tmp_path / "summary.parquet")["file"].iloc[-1].endswith("caf\\xe9.pcap")
+    model_traffic(path, out=tmp_path / "model.json")
+    assert load_model(tmp_path / "model.json").source == "caf\\xe9.pcap"
+
+
+def test_a_wireshark_field_stays_text_in_its_own_row(laglab, tmp_path, program):
+    program("tshark")
+    request = b'GET / HTTP/1.1\r\nUser-Agent: =1+1\t"\x1b[2J\r\n\r\n'
+    frame = bytes(IP(src="192.0.2.2", dst="192.0.2.1") / TCP(sport=50000, dport=80, flags="PA") / request)
+    with (tmp_path / "web.pcap").open("wb") as file:
+        write_pcap(file, 101, [(0, frame, len(frame))])
+    fields = ["--field", "http.user_agent", "--field", "tcp.len"]
+    laglab("capture", "packets", "web.pcap", *fields, "--out", "web.csv", cwd=tmp_path)
+    ((agent, length),) = pd.read_csv(tmp_path / "web.csv")[["http.user_agent", "tcp.len"]].to_numpy()
+    assert (agent[:5], "\x1b" in agent, length) == ("'=1+1", False, len(request))
+
+
+def test_files_left_from_an_earlier_report_are_pointed_out(tmp_path):
+    with (path := tmp_path / "empty.pcap").open("wb") as file:
+        write_pcap(file, 1, [])
+    survey, said = survey_captures(path), []
+    for formats in (["csv"], ["csv"], ["parquet"]):
+        write_survey(survey, tmp_path / "out", table_formats=formats, warn=said.append)
+    assert ["6 older files" in warning for warning in said] == [True]
+
+
+def test_a_small_p_is_not_rounded_to_zero_in_json():
+    assert export.records(pd.DataFrame({"p": [3e-12, float("nan")]})) == [{"p": 3e-12}, {"p": None}]
 
 
 def test_several_captures_are_overlaid_and_listed_in_json(games):
     survey = survey_captures([games])
-    figure = survey_sections(survey, 10)[1].parts[0].figure
+    figure = survey_sections(survey)[1].parts[0].figure
     assert [line.get_xdata()[-1] for line in figure.axes[0].lines] == [100, 104, 111, 150, 171, 160]
     assert [text.get_text() for text in figure.legends[0].texts][:2] == ["a1.pcap", "a2.pcap"]
-    result = json.loads(b"".join(export.survey_json(survey, 1)))
+    result = json.loads(b"".join(export.survey_json(survey)))
     assert (len(result["captures"]), len(result["summary"])) == (6, 12)
 
 
@@ -68,6 +115,7 @@ def test_a_large_table_is_written_quickly_only_if_its_text_is_harmless(tmp_path,
         ("stats a1.pcap --out a1.pcap", "is a file"),
         ("model a1.pcap --synthetic a1.pcap", "also read"),
         ("model a1.pcap --players 2 --to-players 3 --out m.json", "multiple of 2"),
+        ("model a1.pcap --figure f.png --synthetic s.pcap --duration 0", "longer than zero"),
         ("replay a1.pcap --rtt 100", "100ms"),
     ],
 )
@@ -78,15 +126,29 @@ def test_bad_input_is_one_message_and_changes_nothing(laglab, games, arguments, 
     assert {path: path.read_bytes() for path in games.iterdir()} == before
 
 
-def test_the_manuals_commands_for_files_work(laglab, games, program):
-    program("tshark")
-    for old, new in (("a1", "game"), ("a2", "client"), ("a3", "two-players"), ("b1", "three-players")):
-        (games / f"{old}.pcap").rename(games / f"{new}.pcap")
-    (games / "server.pcap").write_bytes((games / "client.pcap").read_bytes())
-    text = "".join(path.read_text() for path in sorted((Path(__file__).parents[3] / "docs").glob("captures*.md")))
-    commands = re.findall(r"^laglab (capture (?:packets|delay|model|stats \w+\.pcap) .*)$", text, re.MULTILINE)
-    assert len(commands) >= 6
-    for command in commands:
-        laglab(*shlex.split(command, comments=True), cwd=games)
+def test_models_of_two_games_add_up_to_a_larger_one(laglab, games):
+    laglab("capture", "model", "b1.pcap", "--players", 3, "--out", "three.json", cwd=games)
+    options = ["--players", 2, "--to-players", 7, "--with", "three.json", "--synthetic", "seven.pcap"]
+    assert "7 players, extrapolated as 2 + 2 + 3" in laglab("capture", "model", "a3.pcap", *options, cwd=games).stdout
     assert characterise_capture(games / "seven.pcap").flows["payload_mean_bytes"][1] == 111 + 111 + 150
-    assert set(pd.read_parquet(games / "packets.parquet")["udp.length"]) == {108}
+
+
+def test_the_commands_that_only_read_files_need_nothing_of_linux(games):
+    script = """
+import os, socket, sys
+import matplotlib.figure, pandas, scapy.layers.inet, statsmodels.api  # these know the platform that they run on
+for name in ("fcntl", "pwd", "grp", "resource", "termios", "pyroute2"):
+    sys.modules[name] = None
+del os.fork, os.geteuid, os.sched_getaffinity, socket.AF_PACKET, socket.AF_NETLINK, socket.AF_UNIX
+from laglab.harness.cli.main import app
+for command in sys.argv[1:]:
+    assert not app(["capture", *command.split()], standalone_mode=False)
+"""
+    commands = [
+        "stats a1.pcap --probes --out report",
+        "packets a1.pcap --out packets.csv",
+        "delay a1.pcap a1.pcap --out delay",
+        "model a1.pcap --out model.json --synthetic made.pcap --figure sizes.svg",
+    ]
+    done = subprocess.run([sys.executable, "-c", script, *commands], cwd=games, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

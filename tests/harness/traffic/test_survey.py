@@ -46,8 +46,17 @@ def test_one_capture_a_label_or_one_capture_under_two_gets_no_interval(games):
         assert "no interval" in found.comparison.notes[0]
 
 
+def test_two_rows_of_one_file_are_kept_apart_in_every_table(games):
+    found = survey(games, "file,half,start,end\na1,first,0,2\na1,second,2,10")
+    joined = found.tables["payload_sizes"].merge(found.summary[["capture", "flow", "half", "direction"]])
+    assert joined.query("direction == 'down'")[["half", "packets"]].to_numpy().tolist() == [
+        ["first", 40],
+        ["second", 160],
+    ]
+
+
 def test_labels_that_change_together_are_pointed_out(games):
-    assert "change together" in survey(games, "file,map,game\na1,x,p\na2,X,p\nb1,y,q\nb2,y,q").comparison.notes[0]
+    assert "change together" in survey(games, "file,map,game\na1,x,p\na2,X,p\nb1,y,q\nb2,y,q").warnings[-1]
 
 
 def test_a_manifest_chooses_the_client_and_the_time_window(games):
