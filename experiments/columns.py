@@ -8,4 +8,5 @@ TRAILING = [
 ]
 PLACE = ["machine", "station", "base_rtt_ms", "local_latency_ms", "station_frame_rate"]  # only where they are known
 PEOPLE_COLUMNS = ("participant", "role", "practice", "position")  # only in a study with people
+PARTICIPANT_COLUMNS = ("participant", "party", "sequence", "enrolled")  # of participants.csv
 RESERVED_COLUMNS = frozenset([*LEADING, *TRAILING, *PLACE, "player"])

@@ -11,7 +11,7 @@ from typing import Any
 
 from laglab import __version__
 
-from ..experiments.columns import PEOPLE_COLUMNS, RESERVED_COLUMNS
+from ..experiments.columns import PARTICIPANT_COLUMNS, PEOPLE_COLUMNS, RESERVED_COLUMNS
 from ..experiments.session import SessionSettings
 from ..experiments.study import Study
 from .lanes import usable_cores
@@ -43,7 +43,7 @@ def environment(plan: Plan) -> dict[str, Any]:
 
 
 def _session_facts(study: Study, session: SessionSettings, outcomes: dict[str, Any]) -> dict[str, Any]:
-    taken, layout = {*RESERVED_COLUMNS, *PEOPLE_COLUMNS, *study.factors}, study.layout()
+    taken, layout = {*RESERVED_COLUMNS, *PEOPLE_COLUMNS, *PARTICIPANT_COLUMNS, *study.factors}, study.layout()
     fields = [*session.question, *session.outcome]
     columns = {f.name: f"outcome_{f.name}" if f.name in taken else f.name for f in [*session.intake, *fields]}
     return {

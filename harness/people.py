@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ..experiments.columns import PEOPLE_COLUMNS
 from ..experiments.session import Question, SessionSettings, Value
 from ..experiments.williams import PRACTICE_BLOCK, balance
 from .store import Attempt, PlannedTrial, Store
 
-_TRIAL_COLUMNS = ("participant", "role", "practice", "position")
-PARTICIPANT_COLUMNS = ("participant", "party", "sequence", "enrolled")
 WHOLE_TRIAL = 0  # in place of a player's number
 
 
@@ -125,7 +124,7 @@ class People:
 
     def completed(self, attempt: Attempt) -> Attempt:
         """An attempt with the numbers that people gave among its outcomes, and marked if it was voided."""
-        declared = {*self.facts["columns"].values(), *_TRIAL_COLUMNS}
+        declared = {*self.facts["columns"].values(), *PEOPLE_COLUMNS}
 
         def joined(reported: Mapping[str, float], player: int) -> dict[str, float]:
             apart = {f"workload_{name}" if name in declared else name: value for name, value in reported.items()}
@@ -141,7 +140,7 @@ class People:
     def columns(self, player: int) -> list[str]:
         """The columns of a trial's row, or a player's, that are not outcomes."""
         is_personal = player != WHOLE_TRIAL or self.players == 1
-        own = [name for name in _TRIAL_COLUMNS if name != "role" or player != WHOLE_TRIAL]
+        own = [name for name in PEOPLE_COLUMNS if name != "role" or player != WHOLE_TRIAL]
         words = [field for field in self.fields(player) if not field.is_numeric]
         return [*own, *map(self.column, [*(self.settings.intake if is_personal else []), *words])]
 

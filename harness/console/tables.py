@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ...analysis.tables import write_csv
-from ..people import PARTICIPANT_COLUMNS
+from ...experiments.columns import PARTICIPANT_COLUMNS
 from ..results import Run
 
 
