@@ -1,3 +1,12 @@
 from .regression.answer import Analysis as Analysis
 from .regression.effect import Effect as Effect
 from .regression.intervals import Estimate as Estimate
+from .servers.discovery import Discovery as Discovery
+from .servers.discovery import search_servers as search_servers
+from .servers.groups import Matching as Matching
+from .servers.groups import match_players as match_players
+from .servers.observations import Observations as Observations
+from .servers.prediction import Prediction as Prediction
+from .servers.prediction import predict_matrix as predict_matrix
+from .servers.selection import Ranking as Ranking
+from .servers.selection import select_servers as select_servers

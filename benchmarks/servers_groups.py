@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from laglab.analysis.servers import matching, prediction
+from laglab.analysis.servers import groups, matching, prediction
 from laglab.analysis.servers.matrix import Matrix, read_matrix
 from laglab.experiments.probes.internet import generate_sites
 
@@ -28,8 +28,8 @@ def match() -> None:
         print(f"  {aim}")
         for method in matching.METHODS:
             started = time.monotonic()
-            found = matching.match(Matrix(sites.names, sites.rtt_ms), method=method, **aim)
-            best, seconds = found.groups[0], time.monotonic() - started
+            found = groups.match(Matrix(sites.names, sites.rtt_ms), method=method, **aim)
+            best, seconds = found.groups.iloc[0], time.monotonic() - started
             print(f"    {method}: {len(best.players)} players within {best.diameter_ms:.1f} ms, {seconds:.1f} s")
 
 

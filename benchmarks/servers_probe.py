@@ -25,9 +25,9 @@ SERVERS, PACE = 36_000, 10_500
 PROBER = """
 import json, sys
 from laglab.experiments.probes.games import GAMES
-from laglab.experiments.probes.prober import Pacing, probe_servers
+from laglab.experiments.probes.prober import Pacing, probe_each
 servers = [(host, 27960) for host in open(sys.argv[1]).read().split()]
-probes = probe_servers(servers, GAMES["quake3"], Pacing(float(sys.argv[2]), 2, 0))
+probes = probe_each(servers, GAMES["quake3"], Pacing(float(sys.argv[2]), 2, 0))
 print(json.dumps([max(probe.sent_s for probe in probes), {probe.server: probe.rtt_ms for probe in probes}]))
 """
 

@@ -90,7 +90,7 @@ def _trim(axes: Any, y: np.ndarray) -> None:
 
 def outcome_figure(effect: Effect) -> Figure:
     """Every row, the mean at each level, and the fit with its band."""
-    sample, levels = effect.sample, [level for level in effect.by_level.levels if level.n > 1]
+    sample, levels = effect.sample, [level for level in effect.levels if level.n > 1]
     with drawing(size=(6.4, 4.3)) as (figure, axes):
         _scatter(axes, effect)
         if effect.estimate:
@@ -123,7 +123,7 @@ def factor_figure(effect: Effect, factor: Factor) -> Figure:
 
 def share_figure(effect: Effect) -> Figure:
     """The share of wins at each level."""
-    levels = effect.by_level.levels
+    levels = effect.levels
     with drawing(size=(6.4, 3.4)) as (figure, axes):
         axes.bar(range(len(levels)), [level.mean for level in levels], color=BLUE, alpha=0.55, width=0.7)
         _bars(axes, range(len(levels)), [level.expected for level in levels], fmt="none")
@@ -138,7 +138,7 @@ def share_figure(effect: Effect) -> Figure:
 
 def levels_figure(effect: Effect) -> Figure:
     """The mean and the standard deviation at each level."""
-    levels = effect.by_level.levels
+    levels = effect.levels
     x = [level.x for level in levels]
     with drawing(1, 2, size=(6.4, 2.9)) as (figure, (means, deviations)):
         _bars(means, x, [level.expected for level in levels], fmt="o-", color=BLUE)

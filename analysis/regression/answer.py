@@ -9,27 +9,29 @@ from typing import Any
 import pandas as pd
 
 from ...emulator.errors import InputError
-from ..tables import Table, read_table
+from ..arguments import listed
+from ..tables import Table, TableSource, read_table
 from . import columns, summaries, wording
 from .effect import Effect, estimate_effect
 from .gather import Dataset, gather
 from .intervals import ALPHA
-from .question import Question, listed
+from .question import Question
 from .sample import Measure, Sample
 from .verdicts import UNDECIDED, Equivalence, holm, study_size
 
-TableSource = Path | str | pd.DataFrame
 _USUAL_POWER = 0.8
 
 
 @dataclass(frozen=True, repr=False)
 class Analysis:
-    """One `Effect` an outcome. Index it by an outcome's name or position."""
+    """What latency does: one `Effect` an outcome. Iterate over it, or index it by an outcome's name or position."""
 
     effects: Sequence[Effect]
+    warnings: Sequence[str] = ()  # what a reader must be told beside the numbers, such as that bots played
+    report: Path | None = None  # the page, if one was asked for
 
     def __getitem__(self, key: str | int) -> Effect:
-        return self.effects[key] if isinstance(key, int) else {e.sample.measure.name: e for e in self.effects}[key]
+        return self.effects[key] if isinstance(key, int) else {e.outcome: e for e in self.effects}[key]
 
     def __iter__(self) -> Iterator[Effect]:
         return iter(self.effects)
@@ -38,20 +40,12 @@ class Analysis:
         return len(self.effects)
 
     def __repr__(self) -> str:
-        return "\n".join(self.sentences)
-
-    @property
-    def paragraphs(self) -> list[list[str]]:
-        """The sentences about each outcome: in full for the first, and the main effect for the rest."""
-        return [wording.headline(effect, brief=index > 0) for index, effect in enumerate(self.effects)]
+        return "\n".join([*self.sentences, *self.warnings])
 
     @property
     def sentences(self) -> list[str]:
-        return [sentence for paragraph in self.paragraphs for sentence in paragraph]
-
-    @property
-    def cautions(self) -> list[str]:
-        return list(dict.fromkeys(note for e in self.effects for note in [*e.sample.notes, *e.design.notes]))
+        """The answer in words: in full for the first outcome, and the main effect for the rest."""
+        return [sentence for paragraph in wording.paragraphs(self.effects) for sentence in paragraph]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -59,9 +53,10 @@ class Analysis:
         return summaries.effects_table(self.effects)
 
     def as_json(self) -> dict[str, Any]:
-        """The first outcome's results, and every outcome's under `outcomes`."""
+        """What `laglab analyze --json` prints, but with NaN or infinity for a number that it prints as null."""
         outcomes = [summaries.effect_json(effect) for effect in self.effects]
-        return {**next(iter(outcomes), {}), "outcomes": outcomes}
+        report = self.report and str(self.report)
+        return {**next(iter(outcomes), {}), "outcomes": outcomes, "warnings": self.warnings, "report": report}
 
 
 def _sized(effect: Effect, power: float | None, alpha: float) -> Effect:
@@ -73,7 +68,7 @@ def _sized(effect: Effect, power: float | None, alpha: float) -> Effect:
     unit, count = (design.units[0], int(design.clusters[0].max()) + 1) if design.units else ("trials", effect.n)
     aims = [("detect", margin), ("negligible", margin)] if margin else [("detect", slope.value)]
     sizes = [study_size(aim, size, slope, count, unit, power or _USUAL_POWER, alpha) for aim, size in aims]
-    return replace(effect, sizes=sizes)
+    return replace(effect, study_sizes=sizes)
 
 
 def analyze_samples(samples: Sequence[Sample], power: float | None = None) -> Analysis:
@@ -84,7 +79,8 @@ def analyze_samples(samples: Sequence[Sample], power: float | None = None) -> An
     for (index, equivalence), p_within, p_beyond in zip(judged.items(), within, beyond, strict=True):
         effects[index] = replace(effects[index], equivalence=Equivalence(equivalence.margin, p_within, p_beyond))
     tests = max(1, sum(effect.estimate is not None for effect in effects))
-    return Analysis([_sized(effect, power, ALPHA / tests) for effect in effects])
+    warnings = listed([note for effect in effects for note in [*effect.sample.notes, *effect.design.notes]])
+    return Analysis([_sized(effect, power, ALPHA / tests) for effect in effects], warnings)
 
 
 def source_names(sources: Sequence[TableSource], question: Question) -> list[str]:
@@ -120,7 +116,7 @@ def _only_outcome(table: Table, question: Question) -> str:
 
 def analyze_tables(sources: Sequence[TableSource], question: Question) -> Analysis:
     wanted = [*question.named_columns, *([] if question.latency else columns.LATENCY_NAMES)]
-    options = {"missing": listed(question.missing), "decimal": question.decimal, "sheet": question.sheet}
+    options = {"missing": question.missing, "decimal": question.decimal, "sheet": question.sheet}
     names = source_names(sources, question)
     tables = {name: read_table(source, wanted=wanted, **options) for name, source in zip(names, sources, strict=True)}
     first = tables[names[0]]

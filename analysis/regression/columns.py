@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from ...emulator.errors import InputError
+from ..arguments import listed
 from ..tables import Numbers, Table
-from ..tables.numbers import MISSING_MARKS, reading, time_scale
-from .question import Question, listed
+from ..tables.latency import read_milliseconds
+from ..tables.numbers import MISSING_MARKS, reading
+from .question import Question
 
 LATENCY_NAMES = ["rtt_ms", "rtt", "latency", "delay", "lag", "ping", "added latency", "added delay"]
 _YES = {"true", "yes", "y", "win", "won", "w", "success", "hit", "pass"}
@@ -51,27 +53,15 @@ def latency_column(table: Table, question: Question) -> str:
 
 
 def read_latency(table: Table, column: str, question: Question) -> np.ndarray:
-    numbers = table.numbers(column)
-    known = numbers.values[~np.isnan(numbers.values)]
-    if numbers.unit and question.latency_unit and time_scale(numbers.unit, question.latency_unit) != 1:
-        raise InputError(f"{table.source}: {column!r} is in {numbers.unit}, but --latency-unit says otherwise")
-    unit = numbers.unit or question.latency_unit
-    if not unit and len(known) and 0 < known.max() <= 5:
+    latency = read_milliseconds(table, column, question.latency_unit)
+    highest = np.max(latency.values, initial=0, where=~np.isnan(latency.values))
+    if not latency.unit and 0 < highest <= 5:
         raise InputError(
-            f"{table.source}: {column!r} reaches only {known.max():g}, so it may be in seconds; "
+            f"{table.source}: {column!r} reaches only {highest:g}, so it may be in seconds; "
             "say which with --latency-unit s or --latency-unit ms"
         )
-    if np.any(known < 0):
-        row = int(np.argmax(numbers.values < 0))
-        raise InputError(
-            f"{table.place(row, column)}: a latency of {numbers.values[row]:g} is below zero; "
-            f"if it marks a missing value, add --missing={numbers.values[row]:g}"
-        )
-    _refuse_sentinel(table, column, numbers.values, question)
-    scale = time_scale(unit or "ms", "ms")
-    if scale is None:
-        raise InputError(f"{table.source}: {column!r} is in {unit}, and latency must be in a unit of time, such as ms")
-    return np.round(numbers.values * scale, 9)
+    _refuse_sentinel(table, column, table.numbers(column).values, question)
+    return latency.values
 
 
 def read_outcome(table: Table, column: str, question: Question) -> tuple[Numbers, bool]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -23,7 +24,7 @@ _Shape = Callable[[np.ndarray], list[np.ndarray]]
 class Curve:
     name: str  # line, quadratic, exponential or threshold
     r2: float
-    qaic: float  # above that of the best curve; within 2, the data do not choose
+    delta_qaic: float  # above that of the best curve; within 2, the data do not choose
     p_against_line: float
     parameters: Mapping[str, Estimate]
     predict: Callable[[np.ndarray], np.ndarray] = field(repr=False, compare=False)
@@ -56,7 +57,7 @@ class _Profile:
         for side in (grid[max(at - 1, 0) : at + 1], grid[at : at + 2]):
             if len(side) == 2:
                 options = {"xatol": 1e-5 * np.ptp(grid)}
-                result = optimize.minimize_scalar(lambda v: self.error([column(v)]), bounds=side, options=options)
+                result: Any = optimize.minimize_scalar(lambda v: self.error([column(v)]), bounds=side, options=options)
                 found.append((result.fun, float(result.x)))
         return min(found)[1]
 

@@ -14,7 +14,7 @@ from .choice import choose_model
 from .curves import Curve, compare_curves
 from .design import Design, Term, build_design
 from .intervals import ALPHA, Estimate
-from .levels import Levels, lack_of_fit, measure_levels, power_term
+from .levels import Level, Levels, Step, lack_of_fit, measure_levels, power_term
 from .models import RATIOS, Fit, NoFit
 from .sample import Factor, Sample
 from .subjects import fit_subjects
@@ -34,7 +34,12 @@ class TermEffect:
 
 @dataclass(frozen=True)
 class Effect:
-    """What latency does to one outcome. Slopes and ratios are for each `sample.axis.step`, which is 100 ms."""
+    """What latency does to one outcome. Slopes and ratios are for each 100 ms, unless a run varied only something else.
+
+    Its public attributes are `outcome`, `unit`, `n`, `model`, `problem`, `estimate`, `line`, `r2`, `linear`,
+    `lack_of_fit_p`, `p_adjusted`, `verdict`, `levels`, `steps`, `threshold`, `onset`, `subjects` and `predict`. The
+    others serve the report; what they hold is in `Analysis.as_json`.
+    """
 
     design: Design = field(repr=False)
     problem: str = ""  # why there is no estimate
@@ -46,13 +51,21 @@ class Effect:
     model_bend_p: float = math.nan  # of a bend on the scale of a ratio
     p_adjusted: float = math.nan  # for the number of outcomes
     equivalence: Equivalence | None = None
-    sizes: Sequence[StudySize] = ()
+    study_sizes: Sequence[StudySize] = ()
     fit: Fit | None = field(default=None, repr=False)  # the model's
     line_fit: Fit | None = field(default=None, repr=False)
 
     @property
     def sample(self) -> Sample:
         return self.design.sample
+
+    @property
+    def outcome(self) -> str:
+        return self.sample.measure.name
+
+    @property
+    def unit(self) -> str:
+        return self.sample.measure.unit
 
     @property
     def model(self) -> str:
@@ -72,6 +85,21 @@ class Effect:
         return not self.lack_of_fit_p < ALPHA
 
     @property
+    def verdict(self) -> str | None:
+        """Against a margin: "matters", "negligible" or "not enough data"."""
+        return self.equivalence.verdict if self.equivalence else None
+
+    @property
+    def levels(self) -> Sequence[Level]:
+        """At each latency `x`: `n`, `mean`, `sd`, `at_limit`, and the estimates `expected` and `change`."""
+        return self.by_level.levels
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        """The estimated `change` from one latency, `start`, to another, `end`."""
+        return self.by_level.steps
+
+    @property
     def r2(self) -> float:
         """The share of the outcome's variance that a line on latency alone accounts for."""
         return float(np.corrcoef(self.sample.x, self.sample.y)[0, 1] ** 2) if self.line else math.nan
@@ -89,7 +117,7 @@ class Effect:
     def curves(self) -> list[Curve]:
         """Empty with under three levels, or where a limit would bend every curve."""
         cut = np.mean(self.sample.y >= self.design.choice.limit) if self.estimate else 1
-        if len(self.by_level.levels) > 2 and cut <= _MOST_AT_LIMIT_FOR_CURVES:
+        if len(self.levels) > 2 and cut <= _MOST_AT_LIMIT_FOR_CURVES:
             with suppress(NoFit):
                 return compare_curves(self.design)
         return []
@@ -99,7 +127,7 @@ class Effect:
         """The line, unless it failed its test."""
         if not self.curves:
             return None
-        return self.curves[0] if self.linear else min(self.curves, key=lambda curve: curve.qaic)
+        return self.curves[0] if self.linear else min(self.curves, key=lambda curve: curve.delta_qaic)
 
     @property
     def threshold(self) -> Estimate | None:
@@ -110,7 +138,7 @@ class Effect:
     @property
     def onset(self) -> float | None:
         """The level from which every higher one differs from the lowest, and by more than any margin."""
-        changes, margin = self.by_level.levels[1:], self.sample.measure.margin
+        changes, margin = self.levels[1:], self.sample.measure.margin
         p_values = holm([p_beyond(level.change, margin or 0) for level in changes])
         onset = None
         for level, p in zip(changes[::-1], p_values[::-1], strict=True):
@@ -123,17 +151,18 @@ class Effect:
     def stand_ins(self) -> list[Factor]:
         """The factors by which to show the outcome, where latency had only one level."""
         few = [factor for factor in self.sample.factors if 1 < len(set(factor.values)) <= _MOST_GROUPS]
-        return few[:3] if len(self.by_level.levels) == 1 else []
+        return few[:3] if len(self.levels) == 1 else []
 
     @cached_property
     def subjects(self) -> pd.DataFrame | None:
+        """Each one's own line: `subject`, `n`, `intercept`, `slope`, its `se`, `low` and `high`, and `r`."""
         return fit_subjects(self.sample) if self.sample.subject is not None and self.n else None
 
     def predict(self, x: Sequence[float] | np.ndarray) -> list[Estimate]:
         """The expected outcome at each latency, other terms at their average. For a rating it is the line's."""
         fit = self.line_fit if self.model == "ordinal" else self.fit
         if fit is None or self.estimate is None:
-            raise NoFit(self.problem)
+            raise NoFit(f"there is no estimate, because {self.problem}")
         found = [fit.estimate([1, (at - self.sample.x.mean()) / self.sample.axis.step]) for at in x]
         inverse = {"logistic": special.expit, "count": np.exp}.get(self.model)
         return [estimate.through(inverse) for estimate in found] if inverse else found
@@ -190,7 +219,7 @@ def _fitted(effect: Effect) -> Effect:
         unit = {"subjects": "subject", "matches": "match"}.get(next(iter(design.units), ""), "row")
         raise NoFit(f"there are too few rows: the slope rests on a single {unit}, so its error is unknown")
     line_fit = fit if model == "line" else design.fit([design.steps])
-    can_bend = model in RATIOS and len(effect.by_level.levels) > 2
+    can_bend = model in RATIOS and len(effect.levels) > 2
     return replace(
         effect,
         line=line_fit.coefficient(1),
@@ -205,7 +234,7 @@ def _fitted(effect: Effect) -> Effect:
 
 
 def _judged(effect: Effect) -> Effect:
-    margin, levels = effect.sample.measure.margin, effect.by_level.levels
+    margin, levels = effect.sample.measure.margin, effect.levels
     if margin is None:
         return effect
     effects = [(effect.slope, 1.0)] if effect.slope else []
@@ -221,7 +250,7 @@ def estimate_effect(sample: Sample) -> Effect:
         return _judged(Effect(Design(sample, choice), "no row can be used"))
     design = build_design(sample, choice)
     effect = Effect(design, by_level=measure_levels(design))
-    if len(effect.by_level.levels) == 1 and (sample.level is not None or not np.ptp(sample.x)):
+    if len(effect.levels) == 1 and (sample.level is not None or not np.ptp(sample.x)):
         return _judged(_without_axis(effect))
     try:
         return _judged(_fitted(effect))

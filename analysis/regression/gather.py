@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ...emulator.errors import InputError
+from ..arguments import listed
 from ..tables import Numbers, Table, plain_name
 from ..tables.numbers import time_scale
 from . import columns
-from .question import Question, listed
+from .question import Question
 from .sample import Axis, Factor, Measure, Sample
 
 MAX_CATEGORIES = 30

@@ -33,7 +33,7 @@ class Level:
 class Step:
     start: float
     end: float
-    cost: Estimate
+    change: Estimate
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
 
+from ...emulator.errors import RunError
 from .intervals import Estimate, Sandwich
 from .likelihoods import ExactModel, ProportionalOdds, Tobit
 
@@ -33,7 +34,7 @@ _NOT_CONVERGED = "the fit did not converge"
 _Solution = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # coefficients, their derivatives, scores, roots
 
 
-class NoFit(Exception):
+class NoFit(RunError):
     """The data cannot support this fit. The message completes "There is no estimate, because ..."."""
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ...emulator.errors import InputError
+from ..arguments import listed
 from ..tables import plain_name, read_numbers
-from ..tables.numbers import time_scale
 from .choice import KINDS
 from .sample import Measure
 
@@ -16,7 +16,7 @@ Amount = float | str  # a number in the outcome's unit, or text such as "500ms"
 
 @dataclass(frozen=True)
 class Question:
-    """Each field is the flag of the same name. `model`, `limit` and `margin` may be given by outcome, in a mapping."""
+    """Each field is the argument of `analyze`, and the flag, of the same name."""
 
     outcome: str | Sequence[str] = ()
     latency: str | None = None
@@ -46,8 +46,6 @@ class Question:
             raise InputError(f"--power is a chance from 0.5 to under 1, such as 0.8, and not {self.power:g}")
         if self.practice < 0:
             raise InputError("--practice is a number of trials, and cannot be negative")
-        if self.latency_unit and time_scale(self.latency_unit, "ms") is None:
-            raise InputError(f"--latency-unit must be us, ms or s, and not {self.latency_unit!r}")
         if self.latency and self.delivered:
             raise InputError("--latency and --delivered both name the latency; give one")
         if self.order and not (self.learning or self.practice):
@@ -87,10 +85,6 @@ class Question:
             if not measure.margin or measure.margin < 0:
                 raise InputError(f"--margin must be above zero, and not {margin}")
         return measure
-
-
-def listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
 def _own(setting: _Value | Mapping[str, _Value] | None, name: str) -> _Value | None:

@@ -55,7 +55,7 @@ class Factor:
     def groups(self) -> dict[str, np.ndarray]:
         """The rows at each value. Other categories are compared with the first."""
         if not self.categorical:
-            return {f"{value:.6g}": self.values == value for value in np.unique(self.values)}
+            return {f"{value:.12g}": self.values == value for value in np.unique(self.values)}
         present = set(self.values)
         names = [name for name in self.order if name in present] + sorted(present - set(self.order), key=_by_number)
         return {name: self.values == name for name in names}

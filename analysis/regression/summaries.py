@@ -22,7 +22,7 @@ def _ends(estimate: Estimate | None, name: str) -> dict[str, float]:
 def effects_table(effects: Sequence[Effect]) -> pd.DataFrame:
     rows = [
         {
-            "outcome": effect.sample.measure.name,
+            "outcome": effect.outcome,
             "model": effect.model,
             "n": effect.n,
             **_ends(effect.slope, "slope"),
@@ -30,7 +30,7 @@ def effects_table(effects: Sequence[Effect]) -> pd.DataFrame:
             "p": effect.estimate.p if effect.estimate else math.nan,
             "Holm p": effect.p_adjusted,
             "R²": effect.r2,
-            "verdict": effect.equivalence.verdict if effect.equivalence else None,
+            "verdict": effect.verdict,
         }
         for effect in effects
     ]
@@ -50,12 +50,10 @@ def levels_table(effect: Effect) -> pd.DataFrame:
             **_ends(level.expected, "estimate"),
             **_ends(level.change, "change"),
         }
-        for level in effect.by_level.levels
+        for level in effect.levels
     ]
     table = pd.DataFrame(rows).dropna(axis="columns", how="all")
-    if "estimate" in table and all(
-        math.isclose(v.mean, v.expected.value, abs_tol=1e-12) for v in effect.by_level.levels
-    ):
+    if "estimate" in table and all(math.isclose(v.mean, v.expected.value, abs_tol=1e-12) for v in effect.levels):
         return table.drop(columns="estimate").rename(columns=lambda name: name.replace("estimate", mean))
     return table
 
@@ -84,7 +82,7 @@ def curves_table(effect: Effect) -> pd.DataFrame:
         {
             "curve": curve.name,
             "R²": curve.r2,
-            "ΔQAIC": curve.qaic,
+            "ΔQAIC": curve.delta_qaic,
             "p against the line": curve.p_against_line,
             "parameter": name,
             **_ends(curve.parameters[name], "value"),
@@ -102,13 +100,17 @@ def _json(estimate: Estimate | None) -> dict[str, Any] | None:
     return {"value": estimate.value, "ci95": ci95, "se": estimate.se, "df": estimate.df, "p": estimate.p}
 
 
+def _subject_json(fit: dict[Any, Any]) -> dict[str, Any]:
+    ci95 = [fit.pop("low"), fit.pop("high")]
+    return {**fit, "ci95": None if math.isnan(ci95[0]) else ci95}
+
+
 def brief_json(effect: Effect) -> dict[str, Any]:
     """The answer alone, which needs no curve to be fitted."""
     line = effect.line if effect.sample.axis.is_latency else None
-    judged = effect.equivalence
     return {
-        "outcome": effect.sample.measure.name,
-        "unit": effect.sample.measure.unit,
+        "outcome": effect.outcome,
+        "unit": effect.unit,
         "n": effect.n,
         "slope_per_100ms": line.value if line else None,
         "ci95": [line.low, line.high] if line else None,
@@ -117,11 +119,11 @@ def brief_json(effect: Effect) -> dict[str, Any]:
         "problem": effect.problem or None,
         "axis": asdict(effect.sample.axis),
         "model": effect.model,
-        "why": effect.design.choice.why,
+        "model_reason": effect.design.choice.why,
         "effect_scale": RATIOS.get(effect.model, "slope"),
         "effect": _json(effect.estimate),
         "p_adjusted": effect.p_adjusted,
-        "verdict": judged.verdict if judged else None,
+        "verdict": effect.verdict,
         "left_out": dict(effect.sample.left_out),
         "sentences": wording.headline(effect),
     }
@@ -137,17 +139,16 @@ def effect_json(effect: Effect) -> dict[str, Any]:
         "limit": design.choice.limit,
         "lack_of_fit_p": effect.lack_of_fit_p,
         "levels": [
-            {**vars(level), "expected": _json(level.expected), "change": _json(level.change)}
-            for level in effect.by_level.levels
+            {**vars(level), "expected": _json(level.expected), "change": _json(level.change)} for level in effect.levels
         ],
-        "steps": [{**vars(step), "cost": _json(step.cost)} for step in effect.by_level.steps],
+        "steps": [{**vars(step), "change": _json(step.change)} for step in effect.steps],
         "terms": [
             {"role": t.term.role, "factor": t.term.factor, "category": t.term.category, "step": t.term.step}
             | {"meaning": wording.term_name(effect, t), "effect": _json(t.estimate)}
             for t in effect.terms
         ],
         "curves": [
-            {"name": curve.name, "r2": curve.r2, "delta_qaic": curve.qaic, "p_against_line": curve.p_against_line}
+            {"name": curve.name, "r2": curve.r2, "delta_qaic": curve.delta_qaic, "p_against_line": curve.p_against_line}
             | {name: _json(estimate) for name, estimate in curve.parameters.items()}
             for curve in effect.curves
         ],
@@ -155,8 +156,7 @@ def effect_json(effect: Effect) -> dict[str, Any]:
         "threshold": _json(effect.threshold),
         "onset": effect.onset,
         "equivalence": asdict(effect.equivalence) if effect.equivalence else None,
-        "study_sizes": [asdict(size) for size in effect.sizes],
-        "subjects": None if effect.subjects is None else effect.subjects.to_dict("records"),
+        "study_sizes": [asdict(size) for size in effect.study_sizes],
+        "subjects": None if effect.subjects is None else list(map(_subject_json, effect.subjects.to_dict("records"))),
         "details": [*wording.details(effect), wording.method(effect)],
-        "cautions": [*effect.sample.notes, *design.notes],
     }

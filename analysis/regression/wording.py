@@ -61,12 +61,12 @@ def _change(effect: Effect, estimate: Estimate, lead: str = "95% CI ") -> str:
     """A difference in the outcome's own unit."""
     if effect.model == "logistic":
         return interval(estimate.through(lambda share: 100 * share), "percentage points", lead=lead)
-    unit = effect.sample.measure.unit or ("points" if effect.model == "ordinal" else "")
+    unit = effect.unit or ("points" if effect.model == "ordinal" else "")
     return interval(estimate, "percentage points" if unit == "%" else unit, lead=lead)
 
 
 def _amount(effect: Effect, value: float) -> str:
-    return f"{float(f'{value:.3g}'):.10g} {effect.sample.measure.unit}".strip()
+    return f"{float(f'{value:.3g}'):.10g} {effect.unit}".strip()
 
 
 def _on_model_scale(effect: Effect, estimate: Estimate, averaged: bool = False) -> str:
@@ -89,11 +89,11 @@ def _certainty(effect: Effect, estimate: Estimate) -> str:
 
 
 def _by_steps(effect: Effect) -> str:
-    steps, axis = effect.by_level.steps, effect.sample.axis
+    steps, axis = effect.steps, effect.sample.axis
     shown = steps if len(steps) <= _MOST_STEPS else [steps[0], steps[len(steps) // 2], steps[-1]]
-    shown = [step for step in shown if not math.isnan(step.cost.value)]
+    shown = [step for step in shown if not math.isnan(step.change.value)]
     changes = [
-        f"by {_change(effect, step.cost, '' if index else '95% CI ')} from {on_axis(effect, step.start)} to "
+        f"by {_change(effect, step.change, '' if index else '95% CI ')} from {on_axis(effect, step.start)} to "
         + on_axis(effect, step.end)
         for index, step in enumerate(shown)
     ]
@@ -117,10 +117,10 @@ def _main(effect: Effect) -> list[str]:
 
 
 def _at_one_level(effect: Effect) -> list[str]:
-    if len(effect.by_level.levels) != 1 or math.isnan(effect.by_level.levels[0].expected.value):
+    if len(effect.levels) != 1 or math.isnan(effect.levels[0].expected.value):
         return []
-    level = effect.by_level.levels[0]
-    mean = interval(level.expected, effect.sample.measure.unit, sign="")
+    level = effect.levels[0]
+    mean = interval(level.expected, effect.unit, sign="")
     return [f"At {on_axis(effect, level.x)} its mean is {mean}."] if level.sd > 0 else []
 
 
@@ -180,20 +180,25 @@ def headline(effect: Effect, *, brief: bool = False) -> list[str]:
     if len(terms) > 2 * _MOST_STEPS:
         terms = [*terms[:_MOST_STEPS], f"{len(terms) - _MOST_STEPS} more effects of other factors are in the table."]
     main = [] if effect.problem and terms else [*_main(effect), *_at_one_level(effect)]
-    return [*main, *_verdict(effect), *terms, *(_size(effect, size) for size in effect.sizes)]
+    return [*main, *_verdict(effect), *terms, *(_size(effect, size) for size in effect.study_sizes)]
+
+
+def paragraphs(effects: Sequence[Effect]) -> list[list[str]]:
+    """The sentences about each outcome: in full for the first, and the main effect for the rest."""
+    return [headline(effect, brief=index > 0) for index, effect in enumerate(effects)]
 
 
 def _shape(effect: Effect, best: Curve) -> str:
     if effect.linear:
         tested = "" if math.isnan(effect.lack_of_fit_p) else f" (lack of fit, {p_value(effect.lack_of_fit_p)})"
         return f"No departure from a straight line was detected{tested}."
-    close = [_CURVES[curve.name] for curve in effect.curves if curve is not best and curve.qaic < 2]
+    close = [_CURVES[curve.name] for curve in effect.curves if curve is not best and curve.delta_qaic < 2]
     rivals = f", though the data cannot tell it from {joined(close)}" if close else ""
     return f"Of the curves tried, {_CURVES[best.name]} fits best{rivals}."
 
 
 def _from_where(effect: Effect) -> list[str]:
-    sentences, knee, levels = [], effect.threshold, effect.by_level.levels
+    sentences, knee, levels = [], effect.threshold, effect.levels
     if effect.onset is not None and len(levels) > 2:
         margin = effect.sample.measure.margin
         by = f" by more than {_amount(effect, margin)}" if margin else ""
@@ -202,7 +207,7 @@ def _from_where(effect: Effect) -> list[str]:
             "a larger study might detect a difference sooner."
         )
     if knee and knee.low > effect.sample.x.min() and not effect.linear:
-        fits = any(curve.name == "threshold" and curve.qaic < 2 for curve in effect.curves)
+        fits = any(curve.name == "threshold" and curve.delta_qaic < 2 for curve in effect.curves)
         where = interval(knee, effect.sample.axis.unit, sign="")
         doubt = "" if fits else ", but a smooth curve fits better, so this is no sharp limit"
         sentences.append(f"Fitted as flat and then sloping, its threshold is {where}{doubt}.")

@@ -1,7 +1,7 @@
 """What users know of servers beforehand: tables of servers, prefix tables and MaxMind-format files."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, ip_network
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...emulator.errors import InputError
-from ..tables import Table, read_cells, read_table
+from ..tables import Table, TableSource, read_cells, read_table
 from ..tables.table import cell_text, table_from
 from .matrix import RTT_COLUMNS
 from .observations import CLIENT_COLUMNS, SERVER_COLUMNS, names_in, round_trips_in
@@ -20,6 +20,7 @@ from .search import Directory
 _ASN = ("asn", "as", "origin as", "autonomous system number", "as number")
 _PREFIX = ("prefix", "network", "cidr")
 _PLACE = (("latitude", "lat"), ("longitude", "lon", "lng", "long"))
+_ORIGIN = (("client_latitude",), ("client_longitude",))
 _MAXMIND_MARK = b"\xab\xcd\xefMaxMind.com"
 _MAXMIND_TAIL = 128 * 1024  # the format keeps its metadata within this much of the end
 
@@ -50,11 +51,11 @@ def _asns(table: Table) -> np.ndarray | None:
     return np.array(numbers, dtype=np.int64)
 
 
-def _places(table: Table) -> np.ndarray | None:
-    if not any(table.find(*names) for names in _PLACE):
+def _places(table: Table, columns: Sequence[Sequence[str]] = _PLACE) -> np.ndarray | None:
+    if not any(table.find(*names) for names in columns):
         return None
     places = []
-    for column, limit in zip((table.column(*names) for names in _PLACE), (90, 180), strict=True):
+    for column, limit in zip((table.column(*names) for names in columns), (90, 180), strict=True):
         places.append(table.numbers(column).values)
         if (beyond := np.abs(places[-1]) > limit).any():
             raise InputError(f"{table.place(int(beyond.argmax()), column)} is beyond ±{limit} degrees")
@@ -62,23 +63,22 @@ def _places(table: Table) -> np.ndarray | None:
 
 
 def read_servers(
-    path: Path | str,
+    source: TableSource,
     *,
     client: str | None = None,
-    unit: str | None = None,
-    missing: Collection[str] = (),
+    latency_unit: str | None = None,
+    missing: str | Sequence[str] = (),
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> ServerTable:
     """Read a row a server, in the master's order. The rows of one server count once, with their median round trip."""
     wanted = [*SERVER_COLUMNS, *RTT_COLUMNS, *_ASN]
-    table = read_table(path, wanted=wanted, missing=missing, decimal=decimal, sheet=sheet)
+    table = read_table(source, wanted=wanted, missing=missing, decimal=decimal, sheet=sheet)
     if client is not None or table.find(*CLIENT_COLUMNS):
         clients = table.text(table.column(*CLIENT_COLUMNS))
         if client not in clients and (client is not None or len(set(clients)) > 1):
-            raise InputError(
-                f"choose a client of {path} with --client: {', '.join(map(repr, sorted(set(clients))[:40]))}"
-            )
+            among = ", ".join(map(repr, sorted(set(clients))[:40]))
+            raise InputError(f"choose a client of {table.source} with --client: {among}")
         table = table if client is None else replace(table, cells=table.cells[clients == client])
     column = table.column(*SERVER_COLUMNS)
     names, addresses = names_in(table, column), []
@@ -96,13 +96,18 @@ def read_servers(
         coordinates[np.isnan(coordinates).any(axis=1)] = np.nan
         coordinates = None if np.isnan(coordinates).all() else coordinates
     if rtt := table.find(*RTT_COLUMNS):
-        truth_ms = pd.Series(round_trips_in(table, [rtt], unit)[:, 0]).groupby(names, sort=False).median().to_numpy()
+        truth_ms = (
+            pd.Series(round_trips_in(table, [rtt], latency_unit)[:, 0]).groupby(names, sort=False).median().to_numpy()
+        )
     first = ~pd.Index(names).duplicated()
     asn, places, coordinates = (
         None if known is None else known[first] for known in (_asns(table), _places(table), coordinates)
     )
-    directory = Directory(np.array(addresses)[first], asn, places, coordinates)
-    return ServerTable(list(names[first]), directory, truth_ms, generated="generated" in table.columns)
+    origins = _places(table, _ORIGIN)
+    origin = None if origins is None or np.isnan(origins[0]).any() else (float(origins[0, 0]), float(origins[0, 1]))
+    directory = Directory(np.array(addresses)[first], asn, places, coordinates, origin)
+    generated = "generated" in table.columns and any(text.lower() == "true" for text in table.text("generated"))
+    return ServerTable(list(names[first]), directory, truth_ms, generated)
 
 
 def _prefix_table(path: Path) -> Table:

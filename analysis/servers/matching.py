@@ -1,18 +1,16 @@
-"""Matchmaking: groups of players whose diameter, the largest delay between two of them, is small."""
+"""Finding groups of players whose diameter, the largest delay between two of them, is small."""
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from ...emulator.errors import InputError
 from .cliques import CliqueSearch, OutOfBudget
-from .matrix import Matrix
 
 _BUDGET = 2_000_000
 _SEEDS_AT_ONCE = 32
@@ -37,22 +35,6 @@ class Limits:
 
     def allow(self, diameter_ms: np.ndarray) -> np.ndarray:
         return diameter_ms <= min(self.diameter_ms, _UNKNOWN / 2)
-
-
-@dataclass(frozen=True)
-class Group:
-    name: str  # the one that it came with, or else a number
-    players: list[str]
-    diameter_ms: float
-    mean_ms: float
-
-
-@dataclass(frozen=True)
-class Matching:
-    groups: list[Group]  # best first
-    unmatched: list[str]
-    optimal: bool  # whether it is proved that no group beats the first
-    unknown_pairs: int  # which are never put together
 
 
 def diameter(delays: np.ndarray, members: Members) -> float:
@@ -176,58 +158,10 @@ METHODS: dict[str, Callable[[np.ndarray, Limits], Iterator[Members]]] = {
 }
 
 
-def _seated(matrix: Matrix, groups: Mapping[str, str]) -> list[Members]:
-    numbers, formed = {name: number for number, name in enumerate(matrix.names)}, {}
-    for player, group in groups.items():
-        if player not in numbers:
-            raise InputError(f"the player {player!r} has a group, and is not in the matrix")
-        formed.setdefault(group, []).append(numbers[player])
-    return list(formed.values())
-
-
-def match(
-    matrix: Matrix,
-    *,
-    size: int | None = None,
-    diameter_ms: float | None = None,
-    method: str = "search",
-    everyone: bool = False,
-    groups: Mapping[str, str] | None = None,
-) -> Matching:
-    """The best group, or with `everyone` as many as can be made. A pair's delay is that of its slower direction.
-
-    `groups` gives the group of each player who already has one; the others then join as newcomers.
-    """
-    if method not in METHODS:
-        raise InputError(f"{method!r} is not a method; choose from {', '.join(METHODS)}")
-    if size is None and diameter_ms is None:
-        raise InputError("give --size for the tightest group of that size, or --diameter for the largest within it")
-    if size is not None and not 2 <= size <= len(matrix.names):
-        raise InputError(f"--size must be from 2 to the number of players, {len(matrix.names)}")
-    if diameter_ms is None and (groups is not None or (method == "newcomers" and everyone)):
-        raise InputError("newcomers need --diameter, or each would join any group that has room")
-    limits, optimal = Limits(size, math.inf if diameter_ms is None else diameter_ms), False
-    delays = np.nan_to_num(np.fmax(matrix.rtt_ms, matrix.rtt_ms.T), nan=np.inf)
-    np.fill_diagonal(delays, 0)
-    if groups is not None:
-        found = join_newcomers(delays, limits, _seated(matrix, groups))
-    elif method == "search":
-        best, optimal = _improve(delays, limits, next(quality_threshold(delays, limits), []))
-        others = np.isin(np.arange(len(delays)), best, invert=True)
-        found = [best, *(quality_threshold(delays, limits, others) if everyone else ())] if best else []
-    else:
-        found = list(islice(METHODS[method](delays, limits), None if everyone else 1))
-
-    found.sort(key=lambda members: limits.rank(members, diameter(delays, members)))
-    taken = set((groups or {}).values())
-    numbers = (str(number) for number in count(1) if str(number) not in taken)
-
-    def described(members: Members) -> Group:
-        name = (groups or {}).get(matrix.names[members[0]]) or next(numbers)
-        within = delays[np.ix_(members, members)]
-        mean_ms = float(within.sum() / max(1, len(members) * (len(members) - 1)))
-        return Group(name, [matrix.names[player] for player in sorted(members)], float(within.max()), mean_ms)
-
-    matched = {player for members in found for player in members}
-    unmatched = [name for player, name in enumerate(matrix.names) if player not in matched]
-    return Matching([described(members) for members in found], unmatched, optimal, int(np.isinf(delays).sum() // 2))
+def find_groups(delays: np.ndarray, limits: Limits, method: str, *, everyone: bool) -> tuple[list[Members], bool]:
+    """The best group, or as many as can be made; and whether it is proved that no group beats the first."""
+    if method != "search":
+        return list(islice(METHODS[method](delays, limits), None if everyone else 1)), False
+    best, optimal = _improve(delays, limits, next(quality_threshold(delays, limits), []))
+    others = np.isin(np.arange(len(delays)), best, invert=True)
+    return [best, *(quality_threshold(delays, limits, others) if everyone else ())] if best else [], optimal

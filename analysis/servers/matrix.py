@@ -3,15 +3,18 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ...emulator.errors import InputError
-from ..tables import Cell, Grid, csv_text, plain_name, read_cells, read_numbers, write_atomically
-from ..tables.numbers import MISSING_MARKS, reading, time_scale
+from ..arguments import listed
+from ..tables import Cell, Grid, TableSource, csv_text, plain_name, read_cells, read_numbers, write_atomically
+from ..tables.cells import frame_grid
+from ..tables.latency import latency_scale
+from ..tables.numbers import MISSING_MARKS, check_decimal, decimal_marks, reading
 from ..tables.table import cell_text, table_from
 
 MAX_NODES = 3000
@@ -30,7 +33,8 @@ class Form:
     row_names: bool = False
     corner: str = ""
     delimiter: str = ","
-    unit: str = "ms"
+    decimal: str = "."
+    unit_ms: float = 1
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Matrix:
     names: Sequence[str]
     rtt_ms: np.ndarray  # from row to column; NaN where unknown
     form: Form = Form()
-    notes: Sequence[str] = field(default=())
+    warnings: Sequence[str] = ()
 
 
 def _is_name(cell: Cell) -> bool:
@@ -151,7 +155,17 @@ def _from_grid(grid: Grid, missing: Collection[str], decimal: str | None) -> tup
     values = numbers.values.reshape(count, count)
     if header and top != names:
         values = values[:, pd.Index(top).get_indexer(pd.Index(names))]
-    return names, values, Form(header, row_names, corner, grid.delimiter or ","), numbers.unit
+    # A spreadsheet that writes decimal commas would read a predicted 12.345 as twelve thousand.
+    marks = {decimal} if decimal else decimal_marks(cell for row in rows[:50] for cell in row)
+    mark = "," if marks == {","} or (not marks and grid.delimiter == ";") else "."
+    return names, values, Form(header, row_names, corner, grid.delimiter or ",", mark), numbers.unit
+
+
+def _from_table(grid: Grid, missing: Collection[str], decimal: str | None) -> tuple[list[str], np.ndarray, str]:
+    table = table_from(grid, [*_PAIR_COLUMNS[0], *_PAIR_COLUMNS[1], *RTT_COLUMNS], missing, decimal)
+    numbers = table.numbers(table.column(*RTT_COLUMNS), missing=NO_ANSWER)
+    starts, ends = (list(table.text(table.column(*names))) for names in _PAIR_COLUMNS)
+    return *_from_pairs(grid.source, starts, ends, np.where(numbers.values > 0, numbers.values, np.nan)), numbers.unit
 
 
 def _lists_pairs(grid: Grid) -> bool:
@@ -170,57 +184,53 @@ def check_unit(source: str, values_ms: np.ndarray) -> None:
         )
 
 
-def unit_scale(unit: str) -> float:
-    if (scale := time_scale(unit, "ms")) is None:
-        raise InputError(f"{unit!r} is not a unit of time; use us, ms or s")
-    return scale
+def symmetric(rtt_ms: np.ndarray) -> np.ndarray:
+    """The mean of whichever directions were measured, with an unknown diagonal."""
+    both = (np.fmin(rtt_ms, rtt_ms.T) + np.fmax(rtt_ms, rtt_ms.T)) / 2
+    np.fill_diagonal(both, np.nan)
+    return both
+
+
+def _frame_grid(frame: pd.DataFrame) -> Grid:
+    """An index that repeats the columns is the rows' names."""
+    is_labelled = sorted(map(str, frame.index)) == sorted(map(str, frame.columns))
+    return frame_grid(frame.rename_axis(frame.index.name or "node") if is_labelled else frame, "the table")
 
 
 def read_matrix(
-    path: Path | str,
+    source: TableSource,
     *,
-    unit: str | None = None,
-    missing: Collection[str] = (),
+    latency_unit: str | None = None,
+    missing: str | Sequence[str] = (),
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> Matrix:
     """Read a square table, a table of pairs, or nested JSON. Zero and below, off the diagonal, are unknown."""
-    path, form, written = Path(path), Form(header=True, row_names=True), ""
-    if path.suffix.lower() == ".json":
-        names, values = _from_json(path)
-    elif _lists_pairs(grid := read_cells(path, sheet=sheet)):
-        table = table_from(grid, [*_PAIR_COLUMNS[0], *_PAIR_COLUMNS[1], *RTT_COLUMNS], missing, decimal)
-        numbers = table.numbers(table.column(*RTT_COLUMNS), missing=NO_ANSWER)
-        starts, ends = (list(table.text(table.column(*names))) for names in _PAIR_COLUMNS)
-        answered = np.where(numbers.values > 0, numbers.values, np.nan)
-        (names, values), written = _from_pairs(str(path), starts, ends, answered), numbers.unit
+    check_decimal(decimal)
+    form, written, missing = Form(header=True, row_names=True), "", listed(missing)
+    if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() == ".json":
+        place, (names, values) = str(source), _from_json(Path(source))
     else:
-        names, values, form, written = _from_grid(grid, missing, decimal)
-    if written and unit and unit_scale(written) != unit_scale(unit):
-        raise InputError(f"{path} says that it is in {written}, and --latency-unit says {unit}")
-    values = values * unit_scale(written or unit or "ms")
-    between = ~np.eye(len(names), dtype=bool)
+        grid = _frame_grid(source) if isinstance(source, pd.DataFrame) else read_cells(source, sheet=sheet)
+        place = grid.source
+        if _lists_pairs(grid):
+            names, values, written = _from_table(grid, missing, decimal)
+        else:
+            names, values, form, written = _from_grid(grid, missing, decimal)
+    scale = latency_scale(place, written, latency_unit)
+    values, between = values * scale, ~np.eye(len(names), dtype=bool)
     unusable = between & ((values <= 0) | np.isinf(values))
     values[unusable] = np.nan
     if not np.isfinite(values[between]).any():
-        raise InputError(f"{path} holds no round trip between two nodes")
-    if not written and not unit:
-        check_unit(str(path), values[between & np.isfinite(values)])
-    notes = [f"{unusable.sum():,} cells of zero or less were taken as unknown"] if unusable.any() else []
-    form = Form(form.header, form.row_names, form.corner, form.delimiter, "ms" if written else unit or "ms")
-    return Matrix(names, values, form, notes)
+        raise InputError(f"{place} holds no round trip between two nodes")
+    if not written and not latency_unit:
+        check_unit(place, values[between & np.isfinite(values)])
+    warnings = [f"{unusable.sum():,} cells of zero or less were taken as unknown"] if unusable.any() else []
+    return Matrix(names, values, replace(form, unit_ms=1 if written else scale), warnings)
 
 
-def write_matrix(matrix: Matrix, path: Path | str) -> None:
-    """Write text with the header, names, delimiter and unit of the file that the matrix came from."""
-    form = matrix.form
-    table = pd.DataFrame(matrix.rtt_ms / unit_scale(form.unit), columns=list(matrix.names))
+def write_matrix(rtt_ms: pd.DataFrame, form: Form, path: Path | str) -> None:
+    table = rtt_ms / form.unit_ms
     if form.row_names:
-        table.insert(0, form.corner, list(matrix.names), allow_duplicates=True)
-    write_atomically(path, csv_text(table, header=form.header, delimiter=form.delimiter))
-
-
-def write_coordinates(names: Sequence[str], coordinates: np.ndarray, path: Path | str) -> None:
-    axes = [*"xyzw"[: coordinates.shape[1] - 1], "height"]
-    table = pd.DataFrame(coordinates.round(3), pd.Index(names, name="server"), axes)
-    write_atomically(path, csv_text(table.reset_index()))
+        table.insert(0, form.corner, list(rtt_ms.index), allow_duplicates=True)
+    write_atomically(path, csv_text(table, header=form.header, delimiter=form.delimiter, decimal=form.decimal))

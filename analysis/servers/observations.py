@@ -1,24 +1,35 @@
 """Observations, one row a probe of a server by a client, and reading them from users' tables."""
 
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...emulator.errors import InputError
-from ..tables import Table, plain_name, read_table
-from ..tables.numbers import time_scale
-from .matrix import NO_ANSWER, RTT_COLUMNS, check_unit, unit_scale
+from ..tables import Table, TableSource, plain_name, read_table
+from ..tables.latency import read_milliseconds
+from .matrix import NO_ANSWER, RTT_COLUMNS, check_unit
 
 COLUMNS = ["round", "time", "client", "region", "server", "name", "status", "rtt_ms", "players", "max_players"]
-"""`status` is up, down, timeout or error, and `rtt_ms` is NaN unless it is up. `time` is in UTC, where it is known."""
-
 CLIENT_COLUMNS = ("client", "member", "player", "client name", "client id")
 SERVER_COLUMNS = ("server", "address", "ip", "server address", "server id", "server name")
 _STATES = {"up": "up", "ok": "up", "down": "down", "timeout": "timeout", "timedout": "timeout", "error": "error"}
 _DEFAULTS = {"round": "", "time": pd.NaT, "region": "", "name": "", "players": np.nan, "max_players": np.nan}
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Probes of servers by clients.
+
+    `rows` has the columns `round`, `time` (UTC), `client`, `region`, `server`, `name`, `status` (up, down, timeout or
+    error), `rtt_ms` (NaN unless it is up), `players` and `max_players`.
+    """
+
+    rows: pd.DataFrame
+    warnings: Sequence[str] = ()
+    generated: bool = False  # whether any of the servers were emulated
 
 
 def complete(rows: pd.DataFrame) -> pd.DataFrame:
@@ -36,26 +47,12 @@ def names_in(table: Table, column: str) -> np.ndarray:
     return names
 
 
-def round_trips_in(table: Table, columns: list[str], unit: str | None) -> np.ndarray:
+def round_trips_in(table: Table, columns: list[str], latency_unit: str | None) -> np.ndarray:
     """Columns of round trips side by side, in ms, with NaN for no answer."""
-    found, stated = [], bool(unit)
-    for column in columns:
-        numbers = table.numbers(column, missing=NO_ANSWER)
-        if (scale := time_scale(numbers.unit, "ms") if numbers.unit else unit_scale(unit or "ms")) is None:
-            raise InputError(f"{table.source}: column {column!r} is in {numbers.unit!r}, which is not a unit of time")
-        if unit and scale != unit_scale(unit):
-            raise InputError(f"{table.source} has {column!r} in {numbers.unit}, and --latency-unit says {unit}")
-        if (numbers.values < 0).any():
-            row = int(np.argmax(numbers.values < 0))
-            value = f"{numbers.values[row]:g}"
-            raise InputError(
-                f"{table.place(row, column)}: {value} is negative; if it means no answer, add --missing={value}"
-            )
-        found.append(np.round(numbers.values * scale, 9))
-        stated |= bool(numbers.unit)
-    values = np.column_stack(found)
-    if not stated:
-        check_unit(table.source, values[values > 0])
+    found = [read_milliseconds(table, column, latency_unit, missing=NO_ANSWER) for column in columns]
+    values = np.column_stack([numbers.values for numbers in found])
+    bare = values[:, [not numbers.unit for numbers in found]]
+    check_unit(table.source, bare[bare > 0])
     return values
 
 
@@ -79,14 +76,24 @@ def _states(table: Table, rtt_ms: np.ndarray) -> np.ndarray:
     return np.where((said == "") | (said == "up"), implied, said)
 
 
-def _long(table: Table, unit: str | None) -> pd.DataFrame:
-    rtt_ms = round_trips_in(table, [table.column(*RTT_COLUMNS)], unit)[:, 0]
+def _clients(table: Table) -> np.ndarray | str:
+    if table.find(*CLIENT_COLUMNS) or not table.find("retries"):
+        return names_in(table, table.column(*CLIENT_COLUMNS))
+    if "file" in table.columns and len(set(table.text("file"))) > 1:
+        raise InputError(
+            f"{table.source} mixes several of qstat's files, and names no client; give the files themselves"
+        )
+    return ""
+
+
+def _long(table: Table, latency_unit: str | None) -> pd.DataFrame:
+    if table.find("retries") and table.delimiter == ",":  # the prober's, where a map called 1,5 proves nothing
+        table = replace(table, decimal=table.decimal or ".")
+    rtt_ms = round_trips_in(table, [table.column(*RTT_COLUMNS)], latency_unit)[:, 0]
     states = _states(table, rtt_ms)
     rows: dict[str, Any] = {"server": names_in(table, table.column(*SERVER_COLUMNS)), "status": states}
     rows["rtt_ms"] = np.where(states == "up", rtt_ms, np.nan)
-    # The table of one `laglab servers probe` is one client's, who is named by the file.
-    client = table.find(*CLIENT_COLUMNS) if table.find("retries") else table.column(*CLIENT_COLUMNS)
-    rows["client"] = names_in(table, client) if client else Path(table.source).stem
+    rows["client"] = _clients(table)
     for name, aliases in {"region": (), "name": (), "round": ("trial",)}.items():
         if column := table.find(name, *aliases):
             rows[name] = table.text(column)
@@ -98,29 +105,34 @@ def _long(table: Table, unit: str | None) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _wide(table: Table, unit: str | None) -> pd.DataFrame:
+def _wide(table: Table, latency_unit: str | None) -> pd.DataFrame:
     """A row a client and a column a server, or the other way round; the first column's name says which."""
     first, *others = table.columns
     by_client = first == table.find(*CLIENT_COLUMNS)
     own, across = np.repeat(names_in(table, first), len(others)), np.tile(others, len(table.cells))
-    rtt_ms = round_trips_in(table, others, unit).ravel()
+    rtt_ms = round_trips_in(table, others, latency_unit).ravel()
     rows = {"client": own if by_client else across, "server": across if by_client else own, "rtt_ms": rtt_ms}
     return pd.DataFrame(rows).assign(status=np.where(np.isnan(rtt_ms), "timeout", "up"))
 
 
-def read_observations(
-    source: Path | str | pd.DataFrame,
+def observations_in(
+    source: TableSource,
     *,
-    unit: str | None = None,
-    missing: Collection[str] = (),
+    latency_unit: str | None = None,
+    missing: str | Sequence[str] = (),
     decimal: str | None = None,
     sheet: str | None = None,
-) -> pd.DataFrame:
-    """Read a table with the columns `client`, `server` and `rtt_ms`, or one of clients against servers."""
+) -> Observations:
+    """Read a table with the columns `client`, `server` and `rtt_ms`, or one of clients against servers.
+
+    The table of one `laglab servers probe` is one client's, whose name it leaves empty.
+    """
     wanted = [*CLIENT_COLUMNS, *SERVER_COLUMNS, *RTT_COLUMNS]
     table = read_table(source, wanted=wanted, missing=missing, decimal=decimal, sheet=sheet)
     keys = [column for column in (table.find(*CLIENT_COLUMNS), table.find(*SERVER_COLUMNS)) if column]
     is_wide = keys == table.columns[:1] and len(table.columns) > 1 and not table.find(*RTT_COLUMNS)
-    rows = complete(_wide(table, unit) if is_wide else _long(table, unit))
-    rows.attrs["notes"] = [f"{table.source}: left out {count} × {why}" for why, count in table.skipped.items()]
-    return rows
+    rows = complete(_wide(table, latency_unit) if is_wide else _long(table, latency_unit))
+    warnings = [f"{table.source}: left out {count} × {why}" for why, count in table.skipped.items()]
+    if zeros := np.count_nonzero(rows["rtt_ms"] == 0):
+        warnings.append(f"{table.source}: {zeros:,} × a ping of 0 ms; if that marks no answer, add --missing=0")
+    return Observations(rows, warnings)

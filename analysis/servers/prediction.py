@@ -1,15 +1,21 @@
 """Filling the unmeasured cells of a matrix of round trips, and saying how far to trust them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial.distance import cdist
 
 from ...emulator.errors import InputError
+from ..tables import TableSource, write_csv
 from .coordinates import refine, vivaldi
-from .matrix import Matrix
+from .matrix import Matrix, read_matrix, symmetric, write_matrix
+from .triangles import Triangles, count_triangles
 
 METHODS = ("robust", "vivaldi")
 
@@ -20,7 +26,6 @@ _OFFSET = 0.08  # of the median; added before taking logarithms, so that the sho
 _NEAR, _FAR = 0.15, 0.75  # of the median; the two reaches of the local correction
 _HIDDEN_SHARE = 0.1
 _MIN_CHECKED = 20
-_MAX_DETOUR_CELLS = 60_000_000
 
 
 @dataclass(frozen=True)
@@ -33,35 +38,26 @@ class Accuracy:
     median_error_ms: float
 
 
-@dataclass(frozen=True)
-class Triangles:
-    """Among measured pairs, those that a detour through a third node beats. No coordinates can express that."""
-
-    pairs: int  # that have a measured detour
-    sampled: bool
-    violating_share: float
-    serious_share: float  # by more than 10 ms and 10%
-    triangle_share: float  # of whole triangles
-    worst: dict[str, str | float] | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prediction:
-    matrix: Matrix  # whole; measured cells are as they were
-    coordinates: np.ndarray
+    """A whole matrix of round trips, and how far to trust it. The fields from `method` on are those of the JSON."""
+
+    matrix: pd.DataFrame  # in ms, from row to column
+    coordinates: pd.DataFrame  # a row a node: `server`, its position and its `height`, in ms
+    method: str
     measured: int  # cells off the diagonal, as are the next two
     mirrored: int
     predicted: int
     asymmetry: float | None  # the median difference of a pair's two directions, over their mean
     accuracy: Accuracy | None  # None where too little was measured to tell
     triangles: Triangles
+    warnings: Sequence[str]
 
-
-def symmetric(rtt_ms: np.ndarray) -> np.ndarray:
-    """The mean of whichever directions were measured, with an unknown diagonal."""
-    both = (np.fmin(rtt_ms, rtt_ms.T) + np.fmax(rtt_ms, rtt_ms.T)) / 2
-    np.fill_diagonal(both, np.nan)
-    return both
+    def as_json(self) -> dict[str, Any]:
+        """What `laglab servers predict --json` prints."""
+        summary = {name: value for name, value in vars(self).items() if not isinstance(value, pd.DataFrame)}
+        nested = {"accuracy": self.accuracy and asdict(self.accuracy), "triangles": asdict(self.triangles)}
+        return {"nodes": len(self.matrix), **summary, **nested}
 
 
 def keep_neighbours(known: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -129,30 +125,6 @@ def accuracy(predicted: np.ndarray, truth: np.ndarray, shown: np.ndarray) -> Acc
     return Accuracy(int(judged.sum()), float(median), float(p90), float(np.median(errors)))
 
 
-def triangles(matrix: Matrix, rng: np.random.Generator) -> Triangles:
-    known = symmetric(matrix.rtt_ms)
-    pairs = np.argwhere(np.triu(np.isfinite(known)))
-    sampled = len(pairs) * len(known) > _MAX_DETOUR_CELLS
-    pairs = rng.choice(pairs, _MAX_DETOUR_CELLS // len(known), replace=False) if sampled else pairs
-    legs, direct = np.nan_to_num(known, nan=np.inf), known[pairs[:, 0], pairs[:, 1]]
-    shortest, sides, broken = [], 0, 0
-    for at in range(0, len(pairs), 1000):
-        detours = legs[pairs[at : at + 1000, 0]] + legs[pairs[at : at + 1000, 1]]
-        shortest.append(detours.min(axis=1))
-        sides += np.isfinite(detours).sum()
-        broken += (detours < direct[at : at + 1000, None] - 1e-9).sum()
-    saved = direct - np.concatenate(shortest)
-    judged, worst = int(np.isfinite(saved).sum()), None
-    if broken:
-        start, end = pairs[np.argmax(saved)]
-        via = int(np.argmin(legs[start] + legs[end]))
-        worst = {"from": matrix.names[start], "to": matrix.names[end], "via": matrix.names[via]}
-        worst |= {"direct_ms": float(known[start, end]), "detour_ms": float(known[start, via] + known[via, end])}
-    shares = [float(hits.sum() / (judged or 1)) for hits in (saved > 1e-9, saved > np.maximum(10, 0.1 * direct))]
-    # A triangle is met once for each of its sides, and only the longest can be beaten.
-    return Triangles(judged, sampled, shares[0], shares[1], min(1.0, float(3 * broken / (sides or 1))), worst)
-
-
 def _is_connected(known: np.ndarray) -> bool:
     return connected_components(np.isfinite(known), directed=False)[0] == 1
 
@@ -191,17 +163,44 @@ def predict(
     own = np.isfinite(matrix.rtt_ms) & (np.isfinite(known) | ~between)
     whole = np.where(own, matrix.rtt_ms, np.where(np.isfinite(known), known, predicted.round(3).clip(0.001) * between))
     differences = (np.abs(matrix.rtt_ms - matrix.rtt_ms.T) / truth)[between & own & own.T]
+    errors = accuracy(predicted, truth, known) if neighbours else _self_check(known, method, rng) if check else None
+    nodes, axes = pd.Index(matrix.names), [*"xyzw"[: coordinates.shape[1] - 1], "height"]
     return Prediction(
-        replace(matrix, rtt_ms=whole),
-        coordinates,
+        pd.DataFrame(whole, nodes, nodes),
+        pd.DataFrame(coordinates.round(3), nodes.rename("server"), axes).reset_index(),
+        method,
         measured=int((own & between).sum()),
         mirrored=int((~own & np.isfinite(known)).sum()),
         predicted=int((between & np.isnan(known)).sum()),
         asymmetry=float(np.median(differences)) if len(differences) else None,
-        accuracy=accuracy(predicted, truth, known)
-        if neighbours
-        else _self_check(known, method, rng)
-        if check
-        else None,
-        triangles=triangles(matrix, rng),
+        accuracy=errors,
+        triangles=count_triangles(matrix, rng),
+        warnings=list(matrix.warnings),
     )
+
+
+def predict_matrix(
+    matrix: TableSource,
+    *,
+    out: Path | str | None = None,
+    method: str = "robust",
+    neighbours: int | None = None,
+    check: bool = True,
+    coordinates: Path | str | None = None,
+    seed: int = 0,
+    latency_unit: str | None = None,
+    missing: str | Sequence[str] = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Prediction:
+    """Predict the round trips that were not measured, as `laglab servers predict` does with the flags of these names.
+
+    `matrix` is a file or a data frame: square, or with a row a pair. `out` and `coordinates` are files to write.
+    """
+    known = read_matrix(matrix, latency_unit=latency_unit, missing=missing, decimal=decimal, sheet=sheet)
+    found = predict(known, method=method, neighbours=neighbours, check=check, seed=seed)
+    if out:
+        write_matrix(found.matrix, known.form, out)
+    if coordinates:
+        write_csv(found.coordinates, coordinates)
+    return found

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -50,15 +50,14 @@ class Goal:
     landmarks: int = 14
     seed: int = 0
 
-    def tuned(self, settings: Iterable[str]) -> "Goal":
-        """With constants set as in `window=50`."""
+    def tuned(self, settings: Mapping[str, float | str]) -> "Goal":
         goal = self
-        for name, _, text in (setting.partition("=") for setting in settings):
+        for name, text in settings.items():
             if name not in _TUNABLE:
                 raise InputError(f"{name!r} cannot be tuned; choose from {', '.join(_TUNABLE)}")
             (low, high), kind = _TUNABLE[name], type(getattr(Goal, name))
             try:
-                value = kind(text)
+                value = kind(str(text))
             except ValueError:
                 value = math.nan
             if not low <= value <= high:
@@ -111,13 +110,15 @@ class Trace:
     sent_s: np.ndarray
     rtt_ms: np.ndarray  # NaN where there was no answer
     duration_s: float
-    ip_bytes: int
+    ip_bytes: int | None  # None where no protocol is known
 
     def score(self, threshold_ms: float, truth_ms: np.ndarray | None = None) -> dict[str, float]:
         """A probe is wasted unless it finds a playable server. Recall needs every server's true round trip."""
         found = int((self.rtt_ms <= threshold_ms).sum())
-        score = {"probes": len(self.servers), "time_s": self.duration_s, "bytes": self.ip_bytes, "found": found}
-        score["wasted"] = len(self.servers) - found
+        score = {"probes": len(self.servers), "time_s": self.duration_s}
+        if self.ip_bytes is not None:
+            score["ip_bytes"] = self.ip_bytes
+        score |= {"found": found, "wasted": len(self.servers) - found}
         if truth_ms is not None:
             playable = truth_ms <= threshold_ms
             score["playable"] = int(playable.sum())
@@ -133,7 +134,7 @@ def search_offline(
     *,
     per_second: float = 140,
     timeout_s: float = 1.0,
-    exchange_bytes: tuple[int, int] = (0, 0),
+    exchange_bytes: tuple[int, int] | None = None,
 ) -> Trace:
     """Run a strategy on a simulated clock: it learns each round trip only when the reply would have come.
 
@@ -155,5 +156,5 @@ def search_offline(
             landed = heapq.heappop(flying)[1]
             replies.hear(landed, heard_ms[landed])
     servers = np.array(list(sent), dtype=int)
-    ip_bytes = int(np.where(np.isnan(heard_ms[servers]), exchange_bytes[1], exchange_bytes[0]).sum())
+    ip_bytes = int(np.where(np.isfinite(heard_ms[servers]), *exchange_bytes).sum()) if exchange_bytes else None
     return Trace(servers, np.array(list(sent.values())), heard_ms[servers], end_s, ip_bytes)

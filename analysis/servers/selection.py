@@ -1,12 +1,16 @@
 """Choosing a server for a group: playability is the members' mean ping, and fairness its standard deviation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...emulator.errors import InputError
+from ..arguments import listed, milliseconds
+from ..tables import TableSource, records
+from .observations import Observations, observations_in
 
 CLASSES = ("good", "okay", "bad")
 RANKINGS = ("class", "worst")
@@ -16,18 +20,36 @@ _NAMED = 4
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The defaults are Wu Fang and Tibbetts's."""
-
-    good_mean_ms: float = 200.0
-    good_sd_ms: float = 100.0
-    okay_mean_ms: float = 400.0
-    okay_sd_ms: float = 300.0
+    good_mean_ms: float
+    good_sd_ms: float
+    okay_mean_ms: float
+    okay_sd_ms: float
 
     def __post_init__(self) -> None:
         for name in ("mean", "sd"):
             good, okay = getattr(self, f"good_{name}_ms"), getattr(self, f"okay_{name}_ms")
             if good > okay:
                 raise InputError(f"--good-{name} ({good:g} ms) is above --okay-{name} ({okay:g} ms)")
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Servers for a group. `servers` has a row each, best first, with the columns that the JSON has."""
+
+    servers: pd.DataFrame
+    clients: Sequence[str]  # the group
+    thresholds: Thresholds
+    observations: Observations = field(repr=False)
+
+    def as_json(self) -> dict[str, Any]:
+        """What `laglab servers select --json` prints."""
+        return {
+            "servers": records(self.servers),
+            "clients": self.clients,
+            "thresholds": asdict(self.thresholds),
+            "generated": self.observations.generated,
+            "warnings": self.observations.warnings,
+        }
 
 
 def _scores(pings: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
@@ -56,14 +78,14 @@ def pareto_front(mean_ms: np.ndarray, sd_ms: np.ndarray) -> np.ndarray:
     return (points[:, 1] < fairest_before)[which.ravel()]
 
 
-def members_of(observations: pd.DataFrame, group: Sequence[str] = ()) -> list[str]:
+def _members(observations: pd.DataFrame, group: list[str]) -> list[str]:
     clients = sorted(set(observations["client"]))
     if unknown := [name for name in group if name not in clients]:
         raise InputError(f"there is no client {unknown[0]!r}; there are {', '.join(map(repr, clients[:40]))}")
-    return list(dict.fromkeys(group)) or clients
+    return group or clients
 
 
-def _listed(names: Sequence[str]) -> str:
+def _named(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
@@ -72,16 +94,28 @@ def _free_slots(rows: pd.DataFrame, keys: list[str]) -> pd.Series:
     return (rows.loc[:, "max_players"] - rows["players"]).clip(lower=0).groupby([rows[key] for key in keys]).last()
 
 
-def select_servers(
-    observations: pd.DataFrame, *, group: Sequence[str] = (), thresholds: Thresholds | None = None, rank: str = "class"
-) -> pd.DataFrame:
-    """One row a server, best first.
+def _obstacles(members: np.ndarray, answered: np.ndarray, free_slots: Any) -> list[str]:
+    """What keeps the group off a server, whatever its pings. `answered` is the share of each member's probes."""
+    found = []
+    if (silent := answered < 0.5).any():
+        found.append(f"no answer for {_named(list(members[silent]))}")
+    if (absent := np.isnan(answered)).any():
+        found.append(f"not probed by {_named(list(members[absent]))}")
+    if pd.notna(free_slots) and free_slots < len(members):
+        found.append(f"room for {free_slots} of {len(members)}")
+    return found
 
-    A member's ping is the median of their answered probes. They cannot reach a server that answered under half of them.
-    """
-    if rank not in RANKINGS:
-        raise InputError(f"{rank!r} is not a ranking; choose from {', '.join(RANKINGS)}")
-    limits, members = thresholds or Thresholds(), np.array(members_of(observations, group), dtype=object)
+
+def _excesses(server: Mapping[str, Any], limits: Thresholds) -> list[str]:
+    """The limits of the next better class that a server's pings pass."""
+    is_bad = server["class"] == "bad"
+    mean_ms, sd_ms = (limits.okay_mean_ms, limits.okay_sd_ms) if is_bad else (limits.good_mean_ms, limits.good_sd_ms)
+    checks = [("mean", server["mean_ms"], mean_ms), ("deviation", server["sd_ms"], sd_ms)]
+    return [f"{name} over {limit:g} ms" for name, value, limit in checks if value > limit + _ROUNDING]
+
+
+def _ranked(observations: pd.DataFrame, members: np.ndarray, limits: Thresholds, rank: str) -> pd.DataFrame:
+    """A member's ping is the median of their answered probes. A server must answer at least half of them."""
     rows = observations[observations["client"].isin(list(members))]
     pairs = rows.groupby(["server", "client"])["rtt_ms"]
     share = pd.DataFrame((pairs.count() / pairs.size()).unstack()).reindex(columns=members)
@@ -89,25 +123,13 @@ def select_servers(
     servers = _scores(pings, limits)
     servers["free_slots"] = _free_slots(observations, ["server"]).round().astype("Int64")
     servers["name"] = rows["name"].where(rows["name"] != "").groupby(rows["server"]).last().fillna("")
-    reasons = []
-    for (_, server), answered in zip(servers.iterrows(), share.to_numpy(), strict=True):
-        why = [f"no answer for {_listed(list(members[answered < 0.5]))}"] * bool((answered < 0.5).any())
-        why += [f"not probed by {_listed(list(members[np.isnan(answered)]))}"] * bool(np.isnan(answered).any())
-        if pd.notna(server["free_slots"]) and server["free_slots"] < len(members):
-            why.append(f"room for {server['free_slots']} of {len(members)}")
-        reasons.append(why)
-    usable = np.array([not why for why in reasons])
-    for why, mean_ms, sd_ms, grade in zip(reasons, servers["mean_ms"], servers["sd_ms"], servers["class"], strict=True):
-        good = grade != "bad"
-        mean_limit, sd_limit = (
-            (limits.good_mean_ms, limits.good_sd_ms) if good else (limits.okay_mean_ms, limits.okay_sd_ms)
-        )
-        why += [f"mean over {mean_limit:g} ms"] * (mean_ms > mean_limit + _ROUNDING)
-        why += [f"deviation over {sd_limit:g} ms"] * (sd_ms > sd_limit + _ROUNDING)
-    front = np.zeros(len(servers), dtype=bool)
+    obstacles = [_obstacles(members, *own) for own in zip(share.to_numpy(), servers["free_slots"], strict=True)]
+    excesses = [_excesses(server, limits) for server in servers.to_dict("records")]
+    reasons = ["; ".join([*first, *second]) for first, second in zip(obstacles, excesses, strict=True)]
+    usable, front = np.array([not found for found in obstacles]), np.zeros(len(servers), dtype=bool)
     front[usable] = pareto_front(servers["mean_ms"].to_numpy()[usable], servers["sd_ms"].to_numpy()[usable])
     servers["class"] = servers["class"].where(usable, "bad")
-    servers = servers.assign(pareto=front, usable=usable, reason=["; ".join(why) for why in reasons]).reset_index()
+    servers = servers.assign(pareto=front, usable=usable, reason=reasons).reset_index()
     servers["grade"] = servers["class"].map(CLASSES.index)
     keys = ["grade", "mean_ms", "sd_ms"] if rank == "class" else ["max_ms", "mean_ms"]
     ascending = [False, False, *[True] * (len(keys) + 1)]
@@ -116,14 +138,42 @@ def select_servers(
     return servers.reindex(columns=[*columns, "usable", "pareto", "reason"])
 
 
-def score_rounds(
-    observations: pd.DataFrame, *, group: Sequence[str] = (), thresholds: Thresholds | None = None
-) -> pd.DataFrame:
-    """One row a server and round, over the members who probed it then: a lost client counts against no server."""
-    rows = observations.loc[observations["client"].isin(members_of(observations, group))]
+def select_servers(
+    source: TableSource | Observations,
+    *,
+    client: str | Sequence[str] = (),
+    rank: str = "class",
+    good_mean: str = "200ms",
+    good_sd: str = "100ms",
+    okay_mean: str = "400ms",
+    okay_sd: str = "300ms",
+    latency_unit: str | None = None,
+    missing: str | Sequence[str] = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Ranking:
+    """Rank servers for a group, as `laglab servers select` does with the flags of these names.
+
+    `source` is a table's file, a data frame, or what `laglab.harness.read_observations` read from runs and qstat.
+    """
+    if rank not in RANKINGS:
+        raise InputError(f"{rank!r} is not a ranking; choose from {', '.join(RANKINGS)}")
+    times = {"--good-mean": good_mean, "--good-sd": good_sd, "--okay-mean": okay_mean, "--okay-sd": okay_sd}
+    thresholds = Thresholds(*(milliseconds(*time) for time in times.items()))
+    if not isinstance(source, Observations):
+        source = observations_in(source, latency_unit=latency_unit, missing=missing, decimal=decimal, sheet=sheet)
+    clients = _members(source.rows, listed(client))
+    return Ranking(_ranked(source.rows, np.array(clients, dtype=object), thresholds, rank), clients, thresholds, source)
+
+
+def score_rounds(rows: pd.DataFrame, thresholds: Thresholds) -> pd.DataFrame:
+    """One row a server and round, over the clients who probed it then: a lost client counts against no server.
+
+    Where only one of several was left, there was no group to judge, and there is no row.
+    """
     probes = rows.groupby(["round", "server", "client"])["rtt_ms"]
-    scores = _scores(pd.DataFrame(probes.median().unstack()), thresholds or Thresholds())
-    asked = probes.size().unstack().notna().sum(axis=1)
+    pings = pd.DataFrame(probes.median().unstack())
+    scores, asked = _scores(pings, thresholds), probes.size().unstack().notna().sum(axis=1)
     full = _free_slots(rows, ["round", "server"]) < asked
     scores["class"] = scores["class"].where((scores["answered"] == asked) & ~full, "bad")
-    return scores.assign(answered_share=scores["answered"] / asked).reset_index()
+    return scores.assign(answered_share=scores["answered"] / asked).loc[asked >= min(2, pings.shape[1])].reset_index()

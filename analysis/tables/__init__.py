@@ -2,14 +2,15 @@
 
 from .cells import Cell, Grid, read_cells
 from .numbers import Numbers, read_numbers
-from .table import Table, plain_name, read_table
-from .writing import csv_text, latex_text, readable, write_atomically, write_csv
+from .table import Table, TableSource, plain_name, read_table
+from .writing import csv_text, latex_text, readable, records, write_atomically, write_csv
 
 __all__ = [
     "Cell",
     "Grid",
     "Numbers",
     "Table",
+    "TableSource",
     "csv_text",
     "latex_text",
     "plain_name",
@@ -17,6 +18,7 @@ __all__ = [
     "read_numbers",
     "read_table",
     "readable",
+    "records",
     "write_atomically",
     "write_csv",
 ]

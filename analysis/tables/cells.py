@@ -72,15 +72,20 @@ def _delimiter(text: str) -> str:
     """The delimiter that gives most rows one width. A comma loses a tie, since it may be a decimal mark."""
     sample = text[:1_000_000]
 
-    def agreement(delimiter: str) -> int:
+    def agreement(delimiter: str) -> tuple[int, int]:
+        """How many rows have the commonest width, and that width."""
         try:
             rows = list(islice(csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter), 300))
         except csv.Error:
-            return 0
-        return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+            return 0, 0
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    scores = {delimiter: agreement(delimiter) for delimiter in _DELIMITERS}
+    found = {delimiter: agreement(delimiter) for delimiter in _DELIMITERS}
+    scores = {delimiter: count for delimiter, (count, _) in found.items()}
     best = max(scores.values())
+    if found[","][1] > 2 and list(scores.values()).count(best) == 1 and scores[","] == best:
+        return ","  # it splits the header too, so a semicolon or a tab in most rows is part of some name
     if not best and re.search(r"\S +\S.*[\r\n]+.*\S +\S", sample[:10_000]):
         return " "
     return next((d for d in _DELIMITERS if best and scores[d] >= 0.7 * best), ",")

@@ -26,6 +26,8 @@ _NUMBER = re.compile(
 )
 _PLAIN = re.compile(r"[0-9]*\.?[0-9]*")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*,[0-9]{3}|(?:,[0-9]{3})+)(?:\.[0-9]*)?")
+_OCTET = r"(?:1?[0-9]{1,2}|2[0-4][0-9]|25[0-5])"
+_ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")  # 192.168.100.101 would prove that points part thousands
 _SWAP = str.maketrans(".,", ",.")
 
 
@@ -46,7 +48,7 @@ class Numbers:
 @lru_cache(maxsize=1 << 18)
 def reading(text: str) -> Reading | None:
     """None unless `text` is a number, with or without a unit."""
-    if len(text) > 64:
+    if len(text) > 64 or _ADDRESS.fullmatch(text):
         return None
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
@@ -68,6 +70,11 @@ def decimal_marks(cells: Iterable[Cell]) -> set[str]:
     """The decimal marks that some cell proves, as `0,5` does and `1,500` does not."""
     readings = [reading(cell) for cell in cells if isinstance(cell, str)]
     return {"." if r.comma is None else "," for r in readings if r and (r.point is None or r.comma is None)}
+
+
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
 
 
 def time_scale(unit: str, to: str) -> float | None:

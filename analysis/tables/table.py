@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ...emulator.errors import InputError
+from ..arguments import listed
 from .cells import Cell, Grid, frame_grid, read_cells
-from .numbers import MISSING_MARKS, Numbers, decimal_marks, read_numbers, reading, time_scale
+from .numbers import MISSING_MARKS, Numbers, check_decimal, decimal_marks, read_numbers, reading
 
 _UNIT = r"ms|msec|milliseconds?|s|secs?|seconds?|us|µs|μs|usec|ns|minutes|%"
 _UNIT_IN_NAME = re.compile(
@@ -22,6 +23,8 @@ _UNIT_IN_NAME = re.compile(
 _UNIT_ALONE = re.compile(rf"[(\[]?({_UNIT}|min)[)\]]?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average|avg|median|sd|stdev|std)[:.]?", re.IGNORECASE)
 _HEADER_WITHIN = 100
+
+TableSource = Path | str | pd.DataFrame
 
 
 def plain_name(name: str) -> str:
@@ -102,14 +105,6 @@ class Table:
             likely_decimal=lambda: self._likely_decimal(column),
         )
 
-    def milliseconds(self, column: str, *, missing: Collection[str] = ()) -> np.ndarray:
-        """A column of times, in ms unless its header or cells say otherwise. NaN where missing."""
-        numbers = self.numbers(column, missing=missing)
-        scale = time_scale(numbers.unit or "ms", "ms")
-        if scale is None:
-            raise InputError(f"{self.source}: column {column!r} is in {numbers.unit!r}, which is not a unit of time")
-        return numbers.values if scale == 1 else np.round(numbers.values * scale, 9)
-
     def _likely_decimal(self, column: str) -> str | None:
         """What the rest of the file says about a column whose every mark has three digits after it."""
         proven = decimal_marks(self.cells.head(2000).to_numpy().ravel())
@@ -176,8 +171,7 @@ def _why_not_data(row: Sequence[Cell], header: Sequence[Cell], near_end: bool, f
 def table_from(
     grid: Grid, wanted: Iterable[str] = (), missing: Collection[str] = (), decimal: str | None = None
 ) -> Table:
-    if decimal not in (None, ".", ","):
-        raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
+    check_decimal(decimal)
     at = 0 if grid.named else _header_index(grid, wanted)
     header, start, units = grid.rows[at], at + 1, []
     if not grid.named and start < len(grid.rows) and _is_units(grid.rows[start]):
@@ -210,13 +204,13 @@ def table_from(
 
 
 def read_table(
-    source: Path | str | pd.DataFrame,
+    source: TableSource,
     *,
     wanted: Iterable[str] = (),
-    missing: Collection[str] = (),
+    missing: str | Sequence[str] = (),
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> Table:
     """Read a table as people save it. `wanted` are likely names of columns, which help to find the header."""
     grid = frame_grid(source, "the table") if isinstance(source, pd.DataFrame) else read_cells(source, sheet=sheet)
-    return table_from(grid, wanted, missing, decimal)
+    return table_from(grid, wanted, listed(missing), decimal)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import re
 import secrets
@@ -15,7 +16,7 @@ from ...emulator.errors import RunError
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NEGATIVE = re.compile(r"-[0-9]*\.?[0-9]+(e[-+]?[0-9]+)?")
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
@@ -29,6 +30,7 @@ _LATEX = str.maketrans(
         "²": r"\textsuperscript{2}",
         "−": "$-$",
         "×": r"$\times$",
+        "Δ": r"$\Delta$",
         "\n": " ",
         "\r": " ",
     }
@@ -58,6 +60,11 @@ def write_atomically(path: Path | str, content: str | bytes) -> None:
         raise RunError(f"cannot write {path}: {error.strerror}") from error
 
 
+def inert(text: str) -> str:
+    """Users' text with anything that would command a terminal, or turn a line round, spelled out."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def _spelled(value: Any, digits: int) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
@@ -65,7 +72,7 @@ def _spelled(value: Any, digits: int) -> str:
         return ""
     if isinstance(value, float | np.floating):
         return "" if value != value else f"{value:.{digits}g}"
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
+    return inert(str(value))
 
 
 def readable(value: Any) -> str:
@@ -79,23 +86,31 @@ def readable(value: Any) -> str:
     return str(value)
 
 
-def _csv_cell(value: Any) -> str:
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows for JSON, with None where a value is missing."""
+    plain = table.astype(object).where(table.notna(), None)
+    return [dict(zip(table.columns, row, strict=True)) for row in plain.itertuples(index=False)]
+
+
+def _csv_cell(value: Any, decimal: str) -> str:
     text = _spelled(value, 15)
+    if isinstance(value, float | np.floating) and math.isfinite(value):
+        return text.replace(".", decimal)
     return "'" + text if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text) else text
 
 
-def csv_text(table: pd.DataFrame, *, header: bool = True, delimiter: str = ",") -> str:
+def csv_text(table: pd.DataFrame, *, header: bool = True, delimiter: str = ",", decimal: str = ".") -> str:
     """Missing values are empty, truth is `true` or `false`, and text that a spreadsheet would run gets a `'`."""
     out = io.StringIO()
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
     rows = table.itertuples(index=False, name=None)
     for row in [table.columns, *rows] if header else rows:
-        writer.writerow([_csv_cell(value).replace("\r", "\n") for value in row])
+        writer.writerow([_csv_cell(value, decimal).replace("\r", "\n") for value in row])
     return out.getvalue()
 
 
-def write_csv(table: pd.DataFrame, path: Path | str, *, header: bool = True, delimiter: str = ",") -> None:
-    write_atomically(path, csv_text(table, header=header, delimiter=delimiter))
+def write_csv(table: pd.DataFrame, path: Path | str) -> None:
+    write_atomically(path, csv_text(table))
 
 
 def latex_text(table: pd.DataFrame) -> str:

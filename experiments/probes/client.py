@@ -7,30 +7,20 @@ from typing import Any
 
 from ...emulator.errors import RunError
 from .games import GAMES, parse_address
-from .masters import fetch_list
+from .masters import fetch_lists
 from .messages import spell
-from .prober import Pacing, probe_servers
+from .prober import Pacing, probe_each
 
 
 def carry_out(order: dict[str, Any], addresses: list[str]) -> dict[str, Any]:
     """List what these masters know; or, given a moment to start `at`, probe these servers."""
     game, pacing = GAMES[order["game"]], Pacing(**order["pacing"])
     if "at" not in order:
-        listed, problems = [], []
-        for master in addresses:
-            try:
-                found = fetch_list(parse_address(master, game.master_port), game, pacing, order["filter"])
-            except RunError as error:
-                problems.append(str(error))
-                continue
-            listed += map(spell, found.servers)
-            problems += [found.problem] if found.problem else []
-        if problems and not listed:
-            raise RunError("; ".join(problems))
-        return {"servers": listed, "problems": problems}
+        listed, problems = fetch_lists(addresses, game, pacing, order["master_filter"])
+        return {"servers": list(map(spell, listed)), "problems": problems}
     servers = [parse_address(address, game.port) for address in addresses]
     time.sleep(max(0, order["at"] - time.time()))
-    return {"started": time.time(), "rows": [probe.row() for probe in probe_servers(servers, game, pacing)]}
+    return {"started": time.time(), "rows": [probe.row() for probe in probe_each(servers, game, pacing)]}
 
 
 if __name__ == "__main__":

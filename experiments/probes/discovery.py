@@ -40,11 +40,11 @@ class Discovery(Probing):
         return {
             "probes": Outcome("Servers probed", kind="count"),
             "time_s": Outcome("Time to stop", "s"),
-            "bytes": Outcome("Traffic of the probes", "bytes"),
+            "ip_bytes": Outcome("IP traffic of the probes", "bytes"),
             "found": Outcome("Playable servers found", kind="count"),
             "wasted": Outcome("Wasted probes", kind="count"),
             "playable": Outcome("Playable servers in all", kind="count"),
-            "recall": Outcome("Share of playable servers found"),
+            "recall": Outcome("Share of playable servers probed"),
         }
 
     def expected_s(self, rtt_s: float) -> float | None:

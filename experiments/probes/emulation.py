@@ -30,7 +30,7 @@ class InternetSettings(BaseModel):
     servers: int = Field(default=2000, ge=1, le=MAX_SERVERS)
     sites: int | None = Field(default=None, ge=2, le=MAX_SITES)  # generated, unless `matrix` gives them
     matrix: str | None = None
-    unit: str | None = None  # of the matrix
+    latency_unit: str | None = None  # of the matrix
     offline: Annotated[float, BeforeValidator(parse_share), WithJsonSchema({"type": "string"})] = 0.05
     seed: int = Field(default=0, ge=0)
 
@@ -53,10 +53,9 @@ def _build(settings: InternetSettings, folder: Path) -> Internet:
     from ...analysis.servers.matrix import read_matrix
     from ...analysis.servers.prediction import predict
 
-    matrix = read_matrix(folder / settings.matrix, unit=settings.unit)
-    if np.isnan(matrix.rtt_ms[~np.eye(len(matrix.names), dtype=bool)]).any():
-        matrix = predict(matrix, check=False).matrix
-    rtt_ms = np.nan_to_num(matrix.rtt_ms)
+    matrix = read_matrix(folder / settings.matrix, latency_unit=settings.latency_unit)
+    has_holes = np.isnan(matrix.rtt_ms[~np.eye(len(matrix.names), dtype=bool)]).any()
+    rtt_ms = np.nan_to_num(predict(matrix, check=False).matrix.to_numpy() if has_holes else matrix.rtt_ms)
     if rtt_ms.max() * NS_PER_MS > 2 * MAX_DELAY_NS:
         raise InputError(f"{settings.matrix} has a round trip of {rtt_ms.max():g} ms, more than a link can hold")
     return populate(measured_sites(matrix.names, rtt_ms, rng), settings.servers, settings.seed)

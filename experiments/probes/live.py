@@ -28,7 +28,7 @@ def search_live(
     game: Game,
     pacing: Pacing,
     progress: Callable[[], object] = lambda: None,
-) -> tuple[Trace, list[Probe]]:
+) -> Trace:
     """`servers` are distinct, and in the order of the directory."""
     replies, numbers = Replies.none_of(len(servers)), {spell(server): n for n, server in enumerate(servers)}
     probes: list[Probe] = []
@@ -49,7 +49,7 @@ def search_live(
     duration_s = time.monotonic() - started
     probes.sort(key=lambda probe: probe.sent_s)
     order, sent_s = np.array([numbers[p.server] for p in probes], dtype=int), np.array([p.sent_s for p in probes])
-    return Trace(order, sent_s, replies.rtt_ms[order], duration_s, sum(p.ip_bytes for p in probes)), probes
+    return Trace(order, sent_s, replies.rtt_ms[order], duration_s, sum(p.ip_bytes for p in probes))
 
 
 def exchange_bytes(game: str) -> tuple[int, int]:
@@ -79,7 +79,7 @@ def _main(order: dict) -> None:
         known = {name: saved[name][rows] for name in ("asn", "places", "coordinates") if name in saved}
     directory = Directory(addresses, **known, origin=tuple(order["origin"]))
     strategy = strategy_for(order["strategy"], directory)
-    trace, _ = search_live(strategy, directory, listed.servers, Goal(**order["goal"]), game, pacing)
+    trace = search_live(strategy, directory, listed.servers, Goal(**order["goal"]), game, pacing)
     columns = {"servers": rows[trace.servers], "sent_s": trace.sent_s.round(4), "rtt_ms": trace.rtt_ms.round(3)}
     totals = {"duration_s": trace.duration_s, "ip_bytes": trace.ip_bytes, "listed": len(addresses)}
     print(json.dumps({name: values.tolist() for name, values in columns.items()} | totals))

@@ -3,13 +3,14 @@
 import select
 import socket
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...emulator.errors import RunError
-from .games import Game, is_one_host, resolve
+from .games import Game, is_one_host, parse_address, resolve
 from .messages import Address, Malformed, spell
 from .prober import Pacing
-from .sockets import HEADER_BYTES, open_socket
+from .sockets import open_socket
 
 MAX_LISTED = 200_000
 _QUIET_S = 0.25  # old masters mark every datagram as the last, and the last may overtake others
@@ -20,7 +21,6 @@ _LONGEST_S = 600
 class MasterList:
     servers: list[Address]
     problem: str  # why the list may be incomplete, if it may
-    ip_bytes: int
 
 
 class _Fetch:
@@ -28,19 +28,15 @@ class _Fetch:
         self._udp, self._wire, self._pacing, self._wanted = udp, game.wire, pacing, wanted
         self._give_up = time.monotonic() + _LONGEST_S
         self.found: dict[Address, None] = {}
-        self.ip_bytes = 0
         self.heard = self.ended = False
         self.fault = ""
 
     def _ask(self) -> None:
         """Send one request, and read what it brings."""
-        request = self._wire.list_request(next(reversed(self.found), None), self._wanted)
-        self._udp.send(request)
-        self.ip_bytes += len(request) + HEADER_BYTES
+        self._udp.send(self._wire.list_request(next(reversed(self.found), None), self._wanted))
         deadline = time.monotonic() + self._pacing.timeout_s
         while (left_s := deadline - time.monotonic()) > 0 and select.select([self._udp], [], [], left_s)[0]:
             datagram, before = self._udp.recv(65535), len(self.found)
-            self.ip_bytes += len(datagram) + HEADER_BYTES
             try:
                 page = self._wire.read_page(datagram)
             except Malformed as error:
@@ -84,4 +80,20 @@ def fetch_list(master: Address, game: Game, pacing: Pacing | None = None, wanted
     # A list is a stranger's word: it may not point the prober at a group of hosts, or at this machine.
     servers = [(h, port) for h, port in fetch.found if port and is_one_host(h) and (local or not h.startswith("127."))]
     problem = fetch.fault if fetch.ended else stopped
-    return MasterList(servers, problem and f"the list from {spell(master)} is incomplete: {problem}", fetch.ip_bytes)
+    return MasterList(servers, problem and f"the list from {spell(master)} is incomplete: {problem}")
+
+
+def fetch_lists(masters: Sequence[str], game: Game, pacing: Pacing, wanted: str) -> tuple[list[Address], list[str]]:
+    """What any of the masters lists, and what went wrong. One that fails costs only its own list, unless all do."""
+    servers, problems, heard = [], [], False
+    for master in [parse_address(text, game.master_port) for text in masters]:
+        try:
+            found = fetch_list(master, game, pacing, wanted)
+        except RunError as error:
+            problems.append(str(error))
+            continue
+        servers, heard = servers + found.servers, True
+        problems += [found.problem] if found.problem else []
+    if masters and not heard:
+        raise RunError("; ".join(problems))
+    return list(dict.fromkeys(servers)), problems

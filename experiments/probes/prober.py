@@ -193,7 +193,7 @@ def scan(
         _Scan(sockets, game, pacing, details, report).run(iter(targets))
 
 
-def probe_servers(
+def probe_each(
     servers: Iterable[Address],
     game: Game,
     pacing: Pacing | None = None,

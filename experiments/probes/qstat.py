@@ -16,7 +16,7 @@ from .messages import Player, Probe, State, Status, count, decode
 MAX_BYTES = 100_000_000
 
 _STATES: dict[str, State] = {"UP": "up", "DOWN": "down", "TIMEOUT": "timeout", "ERROR": "error"}
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _DECLARATION = re.compile(r"<\?xml[^>]*\?>")
 _EXACT = "exact"  # our own attribute of <ping>: unrounded, and right even after a retry
 
@@ -68,7 +68,7 @@ def read_qstat(path: Path | str) -> list[Probe]:
     # The declaration is no guide: editors and PowerShell change the encoding and leave it as it was.
     text = raw.decode("utf-16", "replace") if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else decode(raw)
     try:
-        root = fromstring(_DECLARATION.sub("", _NOT_XML.sub("", text.removeprefix("\ufeff")), 1), forbid_dtd=True)
+        root = fromstring(_DECLARATION.sub("", _CONTROL.sub("", text.removeprefix("\ufeff")), 1), forbid_dtd=True)
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not whole, well-formed XML: {error}") from None
     except DefusedXmlException:
@@ -80,8 +80,8 @@ def read_qstat(path: Path | str) -> list[Probe]:
 
 
 def _add(parent: Element, tag: str, value: object = None, /, **attributes: str) -> Element:
-    element = SubElement(parent, tag, {name: _NOT_XML.sub("", text) for name, text in attributes.items()})
-    element.text = None if value is None else _NOT_XML.sub("", str(value))
+    element = SubElement(parent, tag, {name: _CONTROL.sub("", text) for name, text in attributes.items()})
+    element.text = None if value is None else _CONTROL.sub("", str(value))
     return element
 
 

@@ -68,7 +68,7 @@ class ProbeRound(Probing):
     internet: InternetSettings | None = None
     servers: list[Annotated[str, AfterValidator(_readable_address)]] = Field(default=[], max_length=MAX_ROUND)
     masters: list[Annotated[str, AfterValidator(_readable_address)]] = Field(default=[])
-    filter: str = ""
+    master_filter: str = ""
     server: list[str] = Field(default=[])  # a program to start on the server host, whose address is `{server}`
     port: int | None = Field(default=None, ge=1, le=65535)  # where that program listens, if not at the game's port
 
@@ -125,7 +125,7 @@ class ProbeRound(Probing):
         failures = []
         for host in stage.clients:
             try:
-                process = self._start(stage, host, f"list-{host.name}", masters, filter=self.filter)
+                process = self._start(stage, host, f"list-{host.name}", masters, master_filter=self.master_filter)
                 wait_finished([process], _LISTING_S * len(masters))
                 return last_json(process)
             except (RunError, OSError) as error:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...emulator.errors import InputError
+from ...emulator.errors import InputError, RunError
 from .options import Decimal, LatencyUnit, Missing, RunFolder, Sheet, flag, option
-from .output import JsonFlag, note, say, say_json, say_table, warn
+from .output import JsonFlag, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,7 @@ def _say_effect(effect: "Effect") -> None:
     from ...analysis.regression import summaries, wording
 
     for sentence in [*wording.headline(effect), *wording.details(effect), wording.method(effect)]:
-        say(sentence)
+        say(sentence.replace("\n", " "))  # a category's name may have several lines
     say(wording.rows_used(effect))
     for table in summaries.level_tables(effect):
         _say_frame(table)
@@ -79,10 +79,10 @@ def analyze(
     as_json: JsonFlag = False,
 ) -> None:
     """Fit outcomes against latency, in a run folder or in anyone's CSV, TSV, xlsx or Parquet table."""
-    from ...analysis.regression.question import Question
-    from ..report.study import find, write_findings
+    from ..report import study
 
-    question = Question(
+    analysis = study.analyze(
+        *sources,
         outcome=outcome or (),
         latency=latency,
         latency_unit=latency_unit,
@@ -105,22 +105,20 @@ def analyze(
         missing=missing or (),
         decimal=decimal,
         sheet=sheet,
+        out=out,
     )
-    found = find(sources, question)
-    path = write_findings(found, out, export=True).path if out else None
     if as_json:
-        say_json({**found.analysis.as_json(), "notices": found.notices, "report": path})
-    for index, effect in enumerate([] if as_json else found.analysis):
+        say_json(analysis.as_json())
+    for index, effect in enumerate([] if as_json else analysis):
         if index:
             say()
         _say_effect(effect)
-    for notice in found.notices:
-        warn(notice)
-    if path and not as_json:
-        say(f"\nReport: {path}")
-    if not any(effect.estimate or effect.terms for effect in found.analysis):
-        note("error: no effect could be estimated" + "".join(f": {e.problem}" for e in found.analysis.effects[:1]))
-        raise typer.Exit(1)
+    for text in analysis.warnings:
+        warn(text)
+    if analysis.report and not as_json:
+        say(f"\nReport: {analysis.report}")
+    if not any(effect.estimate or effect.terms for effect in analysis):
+        raise RunError("no effect could be estimated" + "".join(f": {e.problem}" for e in analysis.effects[:1]))
 
 
 @app.command()
@@ -129,11 +127,8 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Rebuild a run's report.html and trials.csv from its store, with figures (PDF, SVG) and tables (CSV, LaTeX)."""
-    from ..export import write_tables
-    from ..report import write_report
-    from ..results import open_run
+    from ..report.study import write_report
 
-    write_tables(open_run(folder))
     written = write_report(folder, export=True)
     if as_json:
         say_json(written.as_json())

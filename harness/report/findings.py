@@ -1,5 +1,6 @@
 """The sections of a report that any analysis has, whether of a run or of somebody's table."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import scipy
@@ -15,8 +16,9 @@ from .page import Listing, Notice, Picture, Section
 MOST_DRAWN = 12  # outcomes; the rest have their sentence and their row of the table
 
 
-def answer_section(opening: Sequence[str], analysis: Analysis, notices: Sequence[str]) -> Section:
-    return Section("The answer", [*opening, *map(" ".join, analysis.paragraphs), *map(Notice, notices)])
+def answer_section(opening: Sequence[str], analysis: Analysis) -> Section:
+    paragraphs = map(" ".join, wording.paragraphs(analysis.effects))
+    return Section("The answer", [*opening, *paragraphs, *map(Notice, analysis.warnings)])
 
 
 def _main_picture(effect: Effect) -> list[Picture]:
@@ -45,7 +47,7 @@ def _main_picture(effect: Effect) -> list[Picture]:
 
 
 def _outcome(effect: Effect) -> Section:
-    name = effect.sample.measure.name
+    name = effect.outcome
     parts = [
         *_main_picture(effect),
         " ".join(wording.details(effect)),
@@ -141,7 +143,7 @@ def statistical_methods(analysis: Analysis) -> str:
     units = list(dict.fromkeys(unit for effect in fitted for unit in effect.design.units))
     errors = f"cluster-robust (CR2) errors over {wording.joined(units)}" if units else "robust (HC2) errors"
     sentences.append(f"Intervals are 95%, from {errors} with Satterthwaite degrees of freedom (Bell and McCaffrey).")
-    if any(effect.lack_of_fit_p == effect.lack_of_fit_p for effect in fitted):
+    if any(not math.isnan(effect.lack_of_fit_p) for effect in fitted):
         sentences.append("The line's lack of fit was tested by robust contrasts under a Bonferroni correction.")
     if len(fitted) > 1:
         sentences.append(

@@ -15,8 +15,9 @@ from laglab import __version__
 
 from ...analysis.figures.style import inline_image, save_figure
 from ...analysis.tables import latex_text, readable, write_atomically, write_csv
-from ..cli.output import printable
+from ...analysis.tables.writing import inert
 
+REPORT_NAME = "report.html"
 MAX_TABLE_ROWS = 200
 
 
@@ -68,24 +69,10 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def write_page(
-    path: Path | str,
-    title: str,
-    sections: Sequence[Section] = (),
-    *,
-    subtitle: str = "",
-    template: str = "base.html",
-    **values: Any,
-) -> Path:
-    """Write a page, whole or not at all. Another `template` extends base.html and is given `values`."""
-    html = (
-        _templates()
-        .get_template(template)
-        .render(
-            title=title, subtitle=subtitle, sections=sections, version=__version__, max_rows=MAX_TABLE_ROWS, **values
-        )
-    )
-    write_atomically(path, printable(html))
+def write_page(path: Path | str, title: str, sections: Sequence[Section], *, subtitle: str = "") -> Path:
+    """Write a page, whole or not at all."""
+    values = {"title": title, "subtitle": subtitle, "sections": sections, "max_rows": MAX_TABLE_ROWS}
+    write_atomically(path, inert(_templates().get_template("base.html").render(values, version=__version__)))
     return Path(path)
 
 

@@ -1,7 +1,7 @@
 """The sections of a report that only a run has: what its links delivered, what failed, and how it was done."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -74,7 +74,7 @@ def _changed(without: Effect, including: Effect) -> bool:
     return moved or _conclusion(without) != _conclusion(including)
 
 
-def sensitivity(runs: dict[str, Run], question: Question, analysis: Analysis) -> tuple[list[str], list[Listing]]:
+def sensitivity(runs: Mapping[str, Run], question: Question, analysis: Analysis) -> tuple[list[str], list[Listing]]:
     """Whether the answer changes when the unfaithful attempts are put back."""
     attempts = sum(trial_counts(run)["unfaithful_attempts"] for run in runs.values())
     if not attempts or not len(analysis):
@@ -88,7 +88,7 @@ def sensitivity(runs: dict[str, Run], question: Question, analysis: Analysis) ->
         return wording.interval(effect.slope, lead="") if effect.slope else "no estimate"
 
     rows = [
-        {"outcome": a.sample.measure.name, "n": a.n, "slope": spelled(a), "n with them": b.n}
+        {"outcome": a.outcome, "n": a.n, "slope": spelled(a), "n with them": b.n}
         | {"slope with them": spelled(b), "answer changes": _changed(a, b)}
         for a, b in pairs
     ]
@@ -125,11 +125,11 @@ def _by_condition(run: Run) -> pd.DataFrame:
 
 
 def _queues(run: Run) -> pd.DataFrame:
-    """The audit's rows that saw packets, with the condition and verdict of their attempt."""
+    """The audit's rows that were sent packets, with the condition and verdict of their attempt."""
     attempts = run.all_attempts.loc[run.all_attempts["status"] == "ok", ["trial", "attempt", "condition", "faithful"]]
     if run.audit.empty:
         return run.audit
-    return run.audit.dropna(subset="median_ms").merge(attempts.astype({"attempt": int}), on=["trial", "attempt"])
+    return run.audit.loc[run.audit["sent"] > 0].merge(attempts.astype({"attempt": int}), on=["trial", "attempt"])
 
 
 def _delivery(run: Run, queues: pd.DataFrame) -> pd.DataFrame:
@@ -139,10 +139,12 @@ def _delivery(run: Run, queues: pd.DataFrame) -> pd.DataFrame:
             "direction": own["direction"].iloc[0],
             "packets": own["sent"].sum(),
             "requested (ms)": own["requested_ms"].mean(),
-            "median (ms)": own["median_ms"].mean(),  # over the same links, which may differ, as the request
+            "median (ms)": own["median_ms"]
+            .astype(float)
+            .mean(),  # over the same links, which may differ, as the request
             "jitter (ms)": own["sd_ms"].astype(float).median(),
             "lost (%)": (own["loss_pct"] * own["sent"]).sum() / own["sent"].sum(),
-            "reordered (%)": (own["reordered_pct"] * own["sent"]).sum() / own["sent"].sum(),
+            "reordered (%)": (own["reordered_pct"].astype(float) * own["sent"]).sum() / own["sent"].sum(),
         }
         for _, own in queues.loc[queues["faithful"]].groupby(["condition", "direction"])
     ]
@@ -170,12 +172,12 @@ def audit_section(run: Run, prefix: str, extra: Sequence[str | Listing]) -> Sect
         + f" and {counts['pending']} not run.",
         Listing(f"{prefix}conditions", _by_condition(run), "Trials by condition, as their last attempts ended."),
     ]
-    if len(queues):
+    if len(timed := queues.dropna(subset="median_ms") if len(queues) else queues):
         caption = (
             "Requested against delivered delay, for each attempt and direction. Below: the distance from the median "
             "that the link should give this traffic, which jitter and a rate limit raise above the requested delay."
         )
-        parts.append(Picture(f"{prefix}fidelity", fidelity_figure(queues), caption))
+        parts.append(Picture(f"{prefix}fidelity", fidelity_figure(timed), caption))
     tables = [
         (
             "delivered",

@@ -9,14 +9,13 @@ import pandas as pd
 
 from ...analysis.figures import servers as figures
 from ...analysis.servers import history
-from ...analysis.servers.directory import ServerTable
-from ...analysis.servers.selection import CLASSES, Thresholds, members_of, score_rounds, select_servers
+from ...analysis.servers.discovery import Discovery
+from ...analysis.servers.selection import CLASSES, Ranking, Thresholds, score_rounds, select_servers
 from ...analysis.tables import write_csv
 from ...emulator.errors import InputError
 from ..results import Run
-from ..servers.discovery import Found
-from ..servers.sources import Gathered, from_run
-from .page import Listing, Notice, Picture, Section, export_parts, write_page
+from ..servers.sources import from_run
+from .page import REPORT_NAME, Listing, Notice, Picture, Section, export_parts, write_page
 
 GENERATED = Notice(
     "These servers are emulated: their addresses, ASes, places, access delays and players are generated."
@@ -29,11 +28,13 @@ def _by_region(observations: pd.DataFrame, thresholds: Thresholds) -> tuple[str,
     rows = observations.loc[observations["region"] != ""]
     whose = "clients" if rows.groupby("client")["region"].nunique().le(1).all() else "servers"
     largest = sorted(rows["region"].value_counts().index[:_MAX_REGIONS])
-    return whose, {name: score_rounds(rows.loc[rows["region"] == name], thresholds=thresholds) for name in largest}
+    return whose, {name: score_rounds(rows.loc[rows["region"] == name], thresholds) for name in largest}
 
 
-def _choice(observations: pd.DataFrame, ranked: pd.DataFrame, thresholds: Thresholds) -> Section:
-    members, scores, t = members_of(observations), score_rounds(observations, thresholds=thresholds), thresholds
+def _choice(ranking: Ranking) -> list[str | Picture | Listing]:
+    members, ranked, thresholds, rows = ranking.clients, ranking.servers, ranking.thresholds, ranking.observations.rows
+    observations, t = rows.loc[rows["client"].isin(members)], thresholds
+    scores = score_rounds(observations, thresholds)
     shares = ", ".join(f"{(scores['class'] == name).mean():.1%} {name}" for name in CLASSES)
     partial = "Pings are those of the members who were answered; with fewer than two there is no point."
     parts = [
@@ -63,7 +64,7 @@ def _choice(observations: pd.DataFrame, ranked: pd.DataFrame, thresholds: Thresh
         caption = f"The same by the {whose}' region."
         caption += " Each region's clients count as a group of their own." * (whose == "clients")
         parts.append(Picture("distributions-by-region", figures.distributions_figure(regions), caption))
-    return Section("Choosing a server", parts)
+    return parts
 
 
 def _history(observations: pd.DataFrame) -> Section:
@@ -79,18 +80,17 @@ def _history(observations: pd.DataFrame) -> Section:
     return Section("Uptime and population", parts)
 
 
-def selection_sections(
-    gathered: Gathered, *, group: Sequence[str] = (), thresholds: Thresholds | None = None, rank: str = "class"
-) -> list[Section]:
-    everyone, thresholds = gathered.observations, thresholds or Thresholds()
-    ranked = select_servers(everyone, group=group, thresholds=thresholds, rank=rank)
-    choice = _choice(everyone.loc[everyone["client"].isin(members_of(everyone, group))], ranked, thresholds)
-    notices = [GENERATED] * gathered.generated + [Notice(f"Note: {note}.") for note in gathered.notes]
-    sections = [Section(choice.title, [*notices, *choice.parts])]
-    return [*sections, _history(everyone)] if len(set(everyone["round"])) > 1 else sections
+def _notices(generated: bool, warnings: Sequence[str]) -> list[Notice]:
+    return [GENERATED] * generated + [Notice(f"Note: {warning}.") for warning in warnings]
 
 
-def discovery_section(
+def _selection_sections(ranking: Ranking) -> list[Section]:
+    seen = ranking.observations
+    choice = Section("Choosing a server", [*_notices(seen.generated, seen.warnings), *_choice(ranking)])
+    return [choice, _history(seen.rows)] if len(set(seen.rows["round"])) > 1 else [choice]
+
+
+def _discovery_section(
     scores: pd.DataFrame, searches: Sequence[figures.Search], notices: Sequence[str | Notice]
 ) -> Section:
     table = "A probe is wasted unless it finds a playable server. Time and bytes leave out the master's list."
@@ -124,11 +124,11 @@ def server_sections(run: Run) -> list[Section]:
         about = (
             "The table has means over trials. The figure samples the first trial of each of the first 20 conditions."
         )
-        return [discovery_section(pd.DataFrame(rows), searches[:20], [GENERATED, about])] if rows else []
+        return [_discovery_section(pd.DataFrame(rows), searches[:20], [GENERATED, about])] if rows else []
     if run.facts["workload"] != "probe":
         return []
     try:
-        return selection_sections(from_run(run))
+        return _selection_sections(select_servers(from_run(run)))
     except InputError as error:
         return [Section("Choosing a server", [Notice(f"{error}.")])]
 
@@ -137,49 +137,44 @@ def server_sentences(run: Run) -> list[str]:
     """The result of a `probe` or `discovery` run, in a few lines."""
     if run.facts["workload"] == "discovery":
         return [
-            f"{row['strategy']}: {row['probes']:,.0f} probes in {row['time_s']:.1f} s found {row['found']:,.0f} of "
+            f"{search.name}: {row['probes']:,.0f} probes in {row['time_s']:.1f} s found {row['found']:,.0f} of "
             f"{row['playable']:,.0f} playable servers, on a generated Internet."
-            for row in _compared(run)[0]
+            for row, search in zip(*_compared(run), strict=True)
         ]
     try:
-        gathered = from_run(run)
+        seen = from_run(run)
     except InputError:
         return []
-    ranked, rounds = select_servers(gathered.observations), gathered.observations["round"].nunique()
+    ranked, rounds = select_servers(seen).servers, seen.rows["round"].nunique()
     counts, best = ", ".join(f"{(ranked['class'] == name).sum():,} {name}" for name in CLASSES), ranked.iloc[0]
-    sentences = [f"Of {len(ranked):,} {'generated ' * gathered.generated}servers in {rounds:,} rounds: {counts}."]
+    sentences = [f"Of {len(ranked):,} {'generated ' * seen.generated}servers in {rounds:,} rounds: {counts}."]
     if best["usable"]:
         sentences.append(
             f"The best is {best['server']}: mean {best['mean_ms']:.0f} ms, deviation {best['sd_ms']:.0f} ms."
         )
-    return sentences + [f"Note: {note}." for note in gathered.notes]
+    return sentences + [f"Note: {note}." for note in seen.warnings]
 
 
-def write_folder(folder: Path, title: str, sections: Sequence[Section], tables: dict[str, pd.DataFrame]) -> Path:
-    """Write report.html, `tables` beside it as CSV, and every exhibit under figures/ and tables/."""
+def _discovery_parts(found: Discovery) -> tuple[list[Section], dict[str, pd.DataFrame]]:
+    drawn = []
+    for name, stop_s in zip(found.strategies["strategy"], found.strategies["time_s"], strict=True):
+        sent_s, rtt_ms = found.probes.loc[found.probes["strategy"] == name, ["sent_s", "rtt_ms"]].to_numpy().T
+        drawn.append(figures.Search(name, sent_s, rtt_ms, stop_s, found.threshold_ms))
+    how = "probed live" if found.live else "searched offline, on a simulated clock"
+    how += " and with the bytes of emulated servers" * (not found.live and "ip_bytes" in found.strategies)
+    about = f"{found.listed:,} servers, {how}. Those within {found.threshold_ms:g} ms are playable."
+    notices = [*_notices(found.generated, found.warnings), about]
+    tables = {"playable": found.servers, "probes": found.probes.round(4)}
+    return [_discovery_section(found.strategies, drawn, notices)], tables
+
+
+def write_server_report(result: Ranking | Discovery, out: Path | str) -> Path:
+    """Write the folder that `--out` does for `laglab servers select` or `discover`, and return its report.html."""
+    if isinstance(result, Ranking):
+        title, sections, tables = "A server for the group", _selection_sections(result), {"servers": result.servers}
+    else:
+        title, (sections, tables) = "Finding playable servers", _discovery_parts(result)
     for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
-    export_parts(sections, folder)
-    return write_page(folder / "report.html", title, sections)
-
-
-def write_discovery(
-    folder: Path, table: ServerTable, searches: Sequence[Found], threshold_ms: float, *, live: bool
-) -> Path:
-    scores = pd.DataFrame([{"strategy": found.strategy, **found.score} for found in searches])
-    traces = {found.strategy: found.trace for found in searches}
-    drawn = [figures.Search(name, t.sent_s, t.rtt_ms, t.duration_s, threshold_ms) for name, t in traces.items()]
-    how = "probed live" if live else "searched offline, on a simulated clock and with the bytes of emulated servers"
-    about = f"{len(table.servers):,} servers, {how}. Those within {threshold_ms:g} ms are playable."
-    probes = pd.concat(
-        pd.DataFrame(
-            {"strategy": name, "server": np.array(table.servers)[t.servers], "sent_s": t.sent_s, "rtt_ms": t.rtt_ms}
-        )
-        for name, t in traces.items()
-    )
-    tables = {
-        "playable": pd.concat(found.playable.assign(strategy=found.strategy) for found in searches),
-        "probes": probes.round(4),
-    }
-    section = discovery_section(scores, drawn, [GENERATED] * table.generated + [about])
-    return write_folder(folder, "Finding playable servers", [section], tables)
+        write_csv(table, Path(out, f"{name}.csv"))
+    export_parts(sections, Path(out))
+    return write_page(Path(out, REPORT_NAME), title, sections)

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...analysis.regression.answer import Analysis, TableSource, analyze_samples, analyze_tables, source_names
+from ...analysis.arguments import listed
+from ...analysis.regression.answer import Analysis, analyze_samples, analyze_tables, source_names
 from ...analysis.regression.gather import Dataset, gather
-from ...analysis.regression.question import Question, listed
+from ...analysis.regression.question import Question
 from ...analysis.regression.sample import Axis, Measure, Sample
-from ...analysis.tables import Table
+from ...analysis.tables import Table, TableSource
 from ...analysis.tables.cells import frame_grid
 from ...emulator.errors import InputError
-from ..results import Run, open_run
+from ..results import Run, delivered, open_run
 from ..store import STORE_NAME
 from .variation import DELAY_FACTOR, read_variation
 
@@ -40,13 +40,13 @@ def _varied_seats(runs: Sequence[Run]) -> list[int]:
 def _as_one_player(run: Run, trials: pd.DataFrame, seat: int) -> pd.DataFrame:
     """Trials under the latency of the one player whose latency varied. The mean of all would inflate the slope."""
     requested = {plan.trial: plan.player_rtt_ms[seat - 1] for plan in run.planned if seat <= len(plan.player_rtt_ms)}
-    delivered = {}
+    base_rtt_ms, measured = run.facts.get("base_rtt_ms") or 0, {}
     for attempt in run.attempts:
-        means = [queue["mean_ms"] for queue in attempt.audit if queue["rule"] == f"player{seat}"]
-        delivered[attempt.trial, attempt.attempt] = sum(means) if len(means) == 2 and None not in means else np.nan
+        own = [queue for queue in attempt.audit if queue["rule"] == f"player{seat}"]
+        measured[attempt.trial, attempt.attempt] = delivered(own, base_rtt_ms).get("delivered_rtt_ms")
     keys = zip(trials["trial"], trials["attempt"], strict=True)
     return trials.assign(
-        rtt_ms=trials["trial"].map(requested.get), delivered_rtt_ms=[delivered.get(key) for key in keys]
+        rtt_ms=trials["trial"].map(requested.get), delivered_rtt_ms=[measured.get(key) for key in keys]
     )
 
 
@@ -157,9 +157,3 @@ def open_runs(sources: Sequence[TableSource], question: Question) -> dict[str, R
 
 def answer(sources: Sequence[TableSource], runs: Mapping[str, Run], question: Question) -> Analysis:
     return analyze_samples(run_samples(runs, question), question.power) if runs else analyze_tables(sources, question)
-
-
-def analyze(*sources: TableSource, **options: Any) -> Analysis:
-    """What `laglab analyze` does, for run folders, table files or data frames. `options` are those of `Question`."""
-    question = Question(**options)
-    return answer(sources, open_runs(sources, question), question)

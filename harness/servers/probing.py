@@ -1,21 +1,47 @@
 """Probing the servers that a user names, and saving the results."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...emulator.errors import InputError, RunError
+import pandas as pd
+
+from ...analysis.arguments import listed, milliseconds
+from ...analysis.servers.history import STATES
+from ...analysis.tables import csv_text, records, write_atomically
+from ...emulator.errors import InputError
 from ...emulator.textfile import read_text
-from ...experiments.probes.games import Game, parse_address
-from ...experiments.probes.masters import fetch_list
+from ...experiments.probes.games import GAMES, Game, game_named, parse_address
+from ...experiments.probes.masters import fetch_lists
 from ...experiments.probes.messages import Address, Probe
-from ...experiments.probes.prober import Pacing
+from ...experiments.probes.prober import Pacing, probe_each
 from ...experiments.probes.qstat import qstat_xml, read_qstat
 
 _MAX_LIST_BYTES = 8 << 20
 
 
-def read_list(path: Path, game: Game) -> list[Address]:
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """What game servers said. `servers` has a row each, with the columns that the JSON has."""
+
+    servers: pd.DataFrame
+    warnings: Sequence[str]
+
+    def as_json(self) -> dict[str, Any]:
+        """What `laglab servers probe --json` prints."""
+        counts = {state: list(self.servers["status"]).count(state) for state in STATES}
+        return {"servers": records(self.servers), "counts": counts, "warnings": self.warnings}
+
+
+def ticker(progress: Callable[[int, int], object] | None, total: int) -> Callable[[], object]:
+    """What to call after each probe."""
+    done = itertools.count(1)
+    return lambda: progress and progress(next(done), total)
+
+
+def _read_list(path: Path, game: Game) -> list[Address]:
     """An address a line. qstat's lists, which put the type of server first, read too; `#` starts a comment."""
     servers = []
     for number, line in enumerate(read_text(path, _MAX_LIST_BYTES).splitlines(), 1):
@@ -29,38 +55,19 @@ def read_list(path: Path, game: Game) -> list[Address]:
     return servers
 
 
-def list_servers(
-    masters: Sequence[str], game: Game, pacing: Pacing, wanted: str, warn: Callable[[str], object]
-) -> list[Address]:
-    """What any of the masters lists. One that fails costs only its own list, unless all do."""
-    servers, failures = [], []
-    for master in [parse_address(text, game.master_port) for text in masters]:
-        try:
-            found = fetch_list(master, game, pacing, wanted)
-        except RunError as error:
-            failures.append(str(error))
-            continue
-        servers += found.servers
-        if found.problem:
-            warn(found.problem)
-    if failures and len(failures) == len(masters):
-        raise RunError("; ".join(failures))
-    for failure in failures:
-        warn(failure)
-    return list(dict.fromkeys(servers))
-
-
-def xml_files_in(folder: Path) -> list[Path]:
+def _xml_files_in(folder: Path) -> list[Path]:
     found = [path for path in folder.rglob("*.[xX][mM][lL]") if path.is_file() and not path.name.startswith(".")]
     if not found:
         raise InputError(f"{folder} holds no .xml file")
     return sorted(found)
 
 
-def read_saved(sources: Sequence[Path], warn: Callable[[str], object]) -> list[tuple[Path, Probe]]:
-    """Every probe in qstat's files. In a folder, a broken file, as a cut-off client leaves, costs only itself."""
+def read_saved(sources: Sequence[Path]) -> tuple[list[tuple[Path, Probe]], list[str]]:
+    """Every probe in qstat's files, and warnings. In a folder, a file that a client left broken costs only itself."""
     found, skipped = [], []
-    for path in dict.fromkeys(p for source in sources for p in (xml_files_in(source) if source.is_dir() else [source])):
+    for path in dict.fromkeys(
+        p for source in sources for p in (_xml_files_in(source) if source.is_dir() else [source])
+    ):
         try:
             if not (probes := read_qstat(path)):
                 raise InputError(f"{path} lists no game server")
@@ -71,20 +78,55 @@ def read_saved(sources: Sequence[Path], warn: Callable[[str], object]) -> list[t
             skipped.append(str(error))
     if not found:
         raise InputError(f"none of the XML files can be read; {skipped[0]}")
-    for problem in skipped:
-        warn(f"{problem}; it is left out")
-    return found
+    return found, [f"{problem}; it is left out" for problem in skipped]
 
 
-def save_xml(probes: Sequence[Probe], game: Game, path: Path) -> None:
-    from ...analysis.tables import write_atomically
+def game_to_probe(game: str | None) -> Game:
+    if game is None:
+        raise InputError(f"say which --game: {', '.join(GAMES)}")
+    return game_named(game)
 
-    write_atomically(path, qstat_xml(probes, game.qstat_type))
 
+def probe_servers(
+    *servers: str,
+    game: str | None = None,
+    master: str | Sequence[str] = (),
+    master_filter: str = "",
+    server_list: Path | str | None = None,
+    read: Path | str | Sequence[Path | str] = (),
+    details: bool = False,
+    pace: float = 140,
+    timeout: str = "1s",
+    retries: int = 2,
+    out: Path | str | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Scan:
+    """Ask game servers for their state, as `laglab servers probe` does with the flags of these names.
 
-def save_csv(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    import pandas as pd
-
-    from ...analysis.tables import write_csv
-
-    write_csv(pd.DataFrame(rows, columns=list(rows[0] if rows else Probe("", "up").row())), path)
+    Servers and masters are `HOST` or `HOST:PORT`. `progress` is called with the servers done, and their total.
+    """
+    if bool(read) == bool(servers or master or server_list):
+        raise InputError(
+            "name servers, --master or --server-list to probe, or else files to --read; no address is built in"
+        )
+    xml_type = game_to_probe(game).qstat_type if out and Path(out).suffix.lower() == ".xml" else None
+    if read:
+        found, warnings = read_saved([Path(path) for path in listed(read)])
+        probes, files = [probe for _, probe in found], [{"file": str(path)} for path, _ in found]
+    else:
+        spoken, pacing = game_to_probe(game), Pacing(pace, milliseconds("--timeout", timeout) / 1000, retries)
+        targets = [parse_address(text, spoken.port) for text in servers]
+        targets += _read_list(Path(server_list), spoken) if server_list else []
+        fetched, warnings = fetch_lists(listed(master), spoken, pacing, master_filter)
+        targets = list(dict.fromkeys(targets + fetched))
+        probes = probe_each(targets, spoken, pacing, details=details, progress=ticker(progress, len(targets)))
+        files = [{}] * len(probes)
+    rows = [file | probe.row() for file, probe in zip(files, probes, strict=True)]
+    table = pd.DataFrame(rows, columns=list(rows[0] if rows else Probe("", "up").row()))
+    table = table.astype({"rtt_ms": float, "players": "Int64", "max_players": "Int64"})
+    if out:
+        write_atomically(out, qstat_xml(probes, xml_type) if xml_type else csv_text(table))
+    if details:
+        table["roster"] = [[vars(player) for player in probe.status.roster] for probe in probes]
+        table["rules"] = [dict(probe.status.rules) for probe in probes]
+    return Scan(table, warnings)

@@ -1,14 +1,17 @@
 """Observations from wherever they are kept: probe runs, qstat's files, folders of those, and tables."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ...analysis.servers.observations import complete, read_observations
+from ...analysis.servers.observations import Observations, complete, observations_in
+from ...analysis.tables import TableSource
+from ...analysis.tables.table import cell_text
 from ...emulator.errors import InputError
 from ..results import Run, open_run
 from ..store import STORE_NAME
@@ -20,14 +23,18 @@ _STAMP = re.compile(
 _SAME_ROUND = pd.Timedelta(seconds=60)
 
 
-@dataclass(frozen=True)
-class Gathered:
-    observations: pd.DataFrame
-    notes: list[str] = field(default_factory=list)
-    generated: bool = False  # whether any of the servers were emulated
+def _read_round(path: Path) -> pd.DataFrame:
+    """A run's own file. Servers chose some of its text, so nothing about its form is guessed."""
+    texts, numbers = ["time", "client", "region", "server", "name", "status"], ["rtt_ms", "players", "max_players"]
+    try:
+        rows = pd.read_csv(path, dtype=str, keep_default_na=False).loc[:, [*texts, *numbers]]
+        rows[numbers] = rows[numbers].replace("", "nan").astype(float)
+    except (OSError, ValueError, KeyError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    return rows.assign(client=rows["client"].map(cell_text), name=rows["name"].map(cell_text))
 
 
-def from_run(run: Run) -> Gathered:
+def from_run(run: Run) -> Observations:
     """The rounds of a `probe` run whose packets passed the audit."""
     from ...experiments.probes.workload import OBSERVATIONS_NAME
 
@@ -37,15 +44,15 @@ def from_run(run: Run) -> Gathered:
     kept = [attempt for attempt in attempts if attempt.status == "ok" and attempt.faithful]
     if not kept:
         raise InputError(f"{run.folder} has no round that finished and passed its audit")
-    rounds = [read_observations(run.folder / a.folder / OBSERVATIONS_NAME).assign(round=str(a.trial)) for a in kept]
-    notes = [f"{len(attempts) - len(kept)} failed or unfaithful rounds are left out"] * (len(kept) < len(attempts))
+    rounds = [_read_round(run.folder / a.folder / OBSERVATIONS_NAME).assign(round=str(a.trial)) for a in kept]
+    warnings = [f"{len(attempts) - len(kept)} failed or unfaithful rounds are left out"] * (len(kept) < len(attempts))
     losses = pd.DataFrame([loss for a in kept for loss in a.story["lost"].items()], columns=["client", "why"])
     for client, own in losses.groupby("client"):
-        notes.append(f"{client} was lost in {len(own)} of {len(kept)} rounds, last because {own['why'].iloc[-1]}")
-    notes += dict.fromkeys(problem for attempt in kept for problem in attempt.story["problems"])
+        warnings.append(f"{client} was lost in {len(own)} of {len(kept)} rounds, last because {own['why'].iloc[-1]}")
+    warnings += dict.fromkeys(problem for attempt in kept for problem in attempt.story["problems"])
     if len(run.facts["conditions"]) > 1:
-        notes.append(f"the rounds of {len(run.facts['conditions'])} conditions are pooled")
-    return Gathered(complete(pd.concat(rounds)), notes, any(attempt.story["generated"] for attempt in kept))
+        warnings.append(f"the rounds of {len(run.facts['conditions'])} conditions are pooled")
+    return Observations(complete(pd.concat(rounds)), warnings, any(attempt.story["generated"] for attempt in kept))
 
 
 def _stamped(name: str) -> tuple[str, Any]:
@@ -89,20 +96,20 @@ def _name_files(paths: Sequence[Path], client_from: str | None) -> pd.DataFrame:
     return files
 
 
-def _from_qstat(sources: Sequence[Path], client_from: str | None) -> Gathered:
-    notes: list[str] = []
-    rows = pd.DataFrame([{"path": path, **probe.row()} for path, probe in read_saved(sources, notes.append)])
+def _from_qstat(sources: Sequence[Path], client_from: str | None) -> Observations:
+    found, warnings = read_saved(sources)
+    rows = pd.DataFrame([{"path": path, **probe.row()} for path, probe in found])
     rows = rows.merge(_name_files(list(dict.fromkeys(rows["path"])), client_from), on="path").astype({"rtt_ms": float})
     doubted = (rows["status"] == "up") & (rows["error"] != "")
     if doubted.to_numpy().any():
         clean = rows["rtt_ms"].mask(doubted).groupby([rows["client"], rows["server"]]).transform("median")
         rows["rtt_ms"] = rows["rtt_ms"].mask(doubted & clean.notna(), clean)
-        notes.append(
+        warnings.append(
             f"{doubted.sum()} pings followed a retry, whose wait qstat adds to them: "
             f"{(doubted & clean.notna()).sum()} are replaced by the same client's other pings to that server, "
             f"and {(doubted & clean.isna()).sum()} stand, too high"
         )
-    return Gathered(complete(rows), notes)
+    return Observations(complete(rows), warnings)
 
 
 def _is_xml(path: Path) -> bool:
@@ -113,24 +120,52 @@ def _is_xml(path: Path) -> bool:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def gather_observations(sources: Sequence[Path | str], *, client_from: str | None = None, **reading: Any) -> Gathered:
-    """Read every source into one table. `reading` are the options of `read_observations`."""
+def _with_clients(parts: Mapping[Path, Observations], client_from: str | None) -> list[Observations]:
+    """The prober's tables do not say whose they are, so they are named as qstat's files are."""
+    nameless = [path for path, part in parts.items() if not any(part.rows["client"])]
+    named = dict(parts)
+    for file in _name_files(nameless, client_from).to_dict("records") if nameless else ():
+        part = parts[path := file.pop("path")]
+        named[path] = replace(part, rows=complete(part.rows.assign(**file)))
+    return list(named.values())
+
+
+def _pooled(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Two sessions both have a round 1, whereas two clients' tables of one session share theirs."""
+    rows = pd.concat([table.assign(source=number) for number, table in enumerate(tables)], ignore_index=True)
+    start = pd.Series(rows.groupby(["source", "round"])["time"].transform("min"))
+    later = (start - start.groupby(rows["round"]).transform("min") > _SAME_ROUND) & (rows["round"] != "")
+    return complete(rows.assign(round=rows["round"].mask(later, start[later].astype(str))))
+
+
+def read_observations(
+    *sources: TableSource,
+    client_from: str | None = None,
+    latency_unit: str | None = None,
+    missing: str | Sequence[str] = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Observations:
+    """Pool `probe` runs, qstat's files, folders of those, and tables, for `laglab.analysis.select_servers`.
+
+    The arguments are the flags of `laglab servers select` that say how to read.
+    """
+    if not sources:
+        raise InputError("there is nothing to read; name a table, a probe run or qstat's files")
     if client_from not in (None, "file", "folder"):
         raise InputError(f"--client-from is file or folder, not {client_from!r}")
-    parts, qstat = [], []
-    for path in {Path(source).resolve(): Path(source) for source in sources}.values():
+    reading = {"latency_unit": latency_unit, "missing": missing, "decimal": decimal, "sheet": sheet}
+    parts = [observations_in(source, **reading) for source in sources if isinstance(source, pd.DataFrame)]
+    paths, tables, qstat = [Path(source) for source in sources if not isinstance(source, pd.DataFrame)], {}, []
+    for path in {path.resolve(): path for path in paths}.values():
         if (path / STORE_NAME).is_file():
             parts.append(from_run(open_run(path)))
         elif path.is_dir() or _is_xml(path):
             qstat.append(path)
         else:
-            rows = read_observations(path, **reading)
-            parts.append(Gathered(rows, rows.attrs.pop("notes")))
+            tables[path] = observations_in(path, **reading)
+    parts += _with_clients(tables, client_from)
     if qstat:
         parts.append(_from_qstat(qstat, client_from))
-    notes = [note for part in parts for note in part.notes]
-    tables = [part.observations for part in parts]
-    if sum(table["time"].notna().all() and table["round"].nunique() > 1 for table in tables) > 1:
-        # Two sessions both have a round 1.
-        tables = [table.assign(round=table.groupby("round")["time"].transform("min").astype(str)) for table in tables]
-    return Gathered(complete(pd.concat(tables)), notes, any(part.generated for part in parts))
+    warnings = [warning for part in parts for warning in part.warnings]
+    return Observations(_pooled([part.rows for part in parts]), warnings, any(part.generated for part in parts))

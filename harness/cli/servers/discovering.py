@@ -1,44 +1,34 @@
 """`laglab servers discover` and `generate`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ....emulator.errors import InputError
 from ..destinations import check_folder_out, check_text_out
-from ..options import Decimal, LatencyUnit, Missing, Seed, Sheet, flag, milliseconds, option
-from ..output import JsonFlag, note, progress_bar, say, say_json, warn
+from ..options import Decimal, LatencyUnit, Missing, Seed, Sheet, flag, option
+from ..output import JsonFlag, note, say, say_json, warn
 from . import options as o
-
-if TYPE_CHECKING:
-    from ...servers.discovery import Found
 
 _NEAREST_SHOWN = 20
 _STRATEGIES = "adaptive, master, geographic, as, scaled, prioritised, prioritised-scaled, dynamic, one-per-as or reed"
 
 
-def _origin(text: str | None) -> tuple[float, float] | None:
+def _origin(text: str) -> tuple[float, float]:
     try:
-        latitude, longitude = map(float, (text or "0,0").split(","))
+        latitude, longitude = map(float, text.split(","))
     except ValueError:
-        latitude = longitude = float("nan")
-    if not (abs(latitude) <= 90 and abs(longitude) <= 180):
-        raise InputError(f"--origin {text!r} is not LATITUDE,LONGITUDE in degrees, such as 42.3,-71.8")
-    return (latitude, longitude) if text else None
+        raise InputError(f"--origin {text!r} is not LATITUDE,LONGITUDE in degrees, such as 42.3,-71.8") from None
+    return latitude, longitude
 
 
-def _say(searches: "list[Found]", facts: dict[str, object], as_json: bool) -> None:
-    scores = [{"strategy": found.strategy, **found.score} for found in searches]
-    if as_json:
-        each = [{**score, "servers": o.records(found.playable)} for score, found in zip(scores, searches, strict=True)]
-        return say_json({**facts, "strategies": each})
-    shares = [{"recall": f"{found.score['recall']:.2%}" if found.score.get("playable") else ""} for found in searches]
-    o.say_rows([score | share for score, share in zip(scores, shares, strict=True)], list(scores[0]))
-    if len(searches) == 1 and len(nearest := searches[0].playable.head(_NEAREST_SHOWN)):
+def _say(searches: list[dict[str, Any]]) -> None:
+    shown = [row | {"recall": f"{row['recall']:.2%}" if row.get("playable") else ""} for row in searches]
+    o.say_rows(shown, [name for name in searches[0] if name != "servers"])
+    if len(searches) == 1 and (nearest := searches[0]["servers"][:_NEAREST_SHOWN]):
         say(f"\nThe nearest {len(nearest)}:")
-        o.say_rows(o.records(nearest), ["server", "rtt_ms"])
+        o.say_rows(nearest, ["server", "rtt_ms"])
 
 
 def discover(
@@ -48,7 +38,7 @@ def discover(
     strategy: Annotated[list[str] | None, option("NAME", f"{_STRATEGIES}; or all. Repeatable.")] = None,
     threshold: Annotated[str, option("TIME", "The longest playable round trip.")] = "200ms",
     master: o.Masters = None,
-    wanted: o.Filter = "",
+    master_filter: o.MasterFilter = "",
     live: Annotated[bool, flag("--live", "Probe the table's servers. --master implies it.")] = False,
     game: Annotated[str | None, option("NAME", f"{o.GAME_NAMES}. Needed when live.")] = None,
     prefixes: Annotated[list[Path] | None, option("FILE", "A prefix table or MaxMind file. Repeatable.")] = None,
@@ -68,48 +58,40 @@ def discover(
     as_json: JsonFlag = False,
 ) -> None:
     """Find the playable servers with few probes: live, or offline against a table."""
-    from ....analysis.servers.directory import read_servers, with_prefixes
-    from ....analysis.servers.search import Goal
-    from ....analysis.servers.strategies import check_strategy
-    from ....experiments.probes.games import game_named
-    from ...servers import discovery
-    from ...servers.probing import list_servers
+    from ...servers.discovery import discover_servers
 
     check_folder_out(out, [table, *(prefixes or ())])
-    names, live = (
-        [name if name == "all" else check_strategy(name) for name in strategy or ["adaptive"]],
-        live or bool(master),
-    )
-    if live and game is None:
-        raise InputError(f"say which --game: {o.GAME_NAMES}")
-    game, pacing, place = (game or "quake3").lower(), o.pacing_of(pace, timeout, retries), _origin(origin)
-    goal = Goal(milliseconds("--threshold", threshold), auto_stop=not no_stop, seed=seed).tuned(tune or ())
-    discovery.check_patience(goal, pacing)
-    known = table and read_servers(table, client=client, **o.reading(latency_unit, missing, decimal, sheet))
-    if master:
-        known = discovery.table_of(list_servers(master, game_named(game), pacing, wanted, warn), known, game)
-    if not known:
-        raise InputError("give a table, or a --master; no address is built in")
-    known = replace(known, directory=replace(with_prefixes(known.directory, prefixes or ()), origin=place))
-    strategies = discovery.choose_strategies(names, known.directory, warn)
-    with progress_bar() as bar:
-        task = bar.add_task("probing", total=len(known.servers) * len(strategies) if live else None)
-        searches = discovery.discover(
-            known, strategies, goal, game=game, pacing=pacing, live=live, progress=lambda: bar.advance(task)
+    with o.probing_bar() as progress:
+        discovery = discover_servers(
+            table,
+            strategy=strategy or "adaptive",
+            threshold=threshold,
+            master=master or (),
+            master_filter=master_filter,
+            live=live,
+            game=game,
+            prefixes=prefixes or (),
+            origin=None if origin is None else _origin(origin),
+            client=client,
+            tune={name: value for name, _, value in (setting.partition("=") for setting in tune or ())},
+            stop=not no_stop,
+            pace=pace,
+            timeout=timeout,
+            retries=retries,
+            seed=seed,
+            progress=progress,
+            **o.reading(latency_unit, missing, decimal, sheet),
         )
-    if known.generated:
+    found, report = discovery.as_json(), o.report(discovery, out)
+    for text in discovery.warnings:
+        warn(text)
+    if as_json:
+        return say_json({**found, "report": report})
+    if discovery.generated:
         note("These servers are generated.")
-    facts = {
-        "live": live,
-        "generated": known.generated,
-        "listed": len(known.servers),
-        "threshold_ms": goal.threshold_ms,
-    }
-    _say(searches, facts, as_json)
-    if out:
-        from ...report.servers import write_discovery
-
-        note(f"wrote {write_discovery(out, known, searches, goal.threshold_ms, live=live)}")
+    _say(found["strategies"])
+    if report:
+        note(f"Report: {report}")
 
 
 def generate(
@@ -123,17 +105,16 @@ def generate(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a generated Internet's servers as a table, for `discover` to search offline."""
-    from ....analysis.tables import write_csv
-    from ...servers.discovery import generated_table
+    from ...servers.generation import generate_servers
 
     check_text_out([out], [matrix])
-    table = generated_table(
-        Path(), client, servers=servers, sites=sites, matrix=matrix and str(matrix), unit=latency_unit, seed=seed
+    table = generate_servers(
+        out=out, servers=servers, sites=sites, matrix=matrix, latency_unit=latency_unit, client=client, seed=seed
     )
-    write_csv(table, out)
-    counts = {"servers": len(table), "sites": table["site"].nunique(), "ases": table["asn"].nunique()}
-    site, (latitude, longitude) = table["client"].iloc[0], table.attrs["origin"]
+    facts = {"servers": len(table), "sites": table["site"].nunique(), "ases": table["asn"].nunique()}
+    facts |= {"client": table["client"].iloc[0], "generated": True}
     if as_json:
-        return say_json({**counts, "client": site, "origin": [latitude, longitude], "generated": True})
-    say("Generated {servers:,} servers, at {sites:,} sites of {ases:,} ASes.".format(**counts))
-    say(f"The client is at {site}: --origin={latitude},{longitude}")
+        return say_json(facts)
+    say(
+        "Generated {servers:,} servers, at {sites:,} sites of {ases:,} ASes. The client is at {client}.".format(**facts)
+    )

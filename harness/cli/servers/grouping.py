@@ -1,6 +1,5 @@
 """`laglab servers select`, `predict` and `match`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from ....emulator.errors import RunError
 from ..destinations import check_folder_out, check_text_out
-from ..options import Decimal, LatencyUnit, Missing, Seed, Sheet, flag, milliseconds, option
+from ..options import Decimal, LatencyUnit, Missing, Seed, Sheet, flag, option
 from ..output import JsonFlag, note, say, say_json, warn
 from . import options as o
 
@@ -39,33 +38,33 @@ def select(
     as_json: JsonFlag = False,
 ) -> None:
     """Rank servers for a group, by playability and fairness."""
-    from ....analysis.servers.selection import Thresholds, members_of, select_servers
-    from ...servers.sources import gather_observations
+    from ....analysis.servers.selection import select_servers
+    from ...servers.sources import read_observations
 
     check_folder_out(out, sources)
-    limits = {"--good-mean": good_mean, "--good-sd": good_sd, "--okay-mean": okay_mean, "--okay-sd": okay_sd}
-    thresholds, group = Thresholds(*(milliseconds(*limit) for limit in limits.items())), client or ()
-    gathered = gather_observations(sources, client_from=client_from, **o.reading(latency_unit, missing, decimal, sheet))
-    ranked = select_servers(gathered.observations, group=group, thresholds=thresholds, rank=rank)
-    members = members_of(gathered.observations, group)
-    for text in gathered.notes:
+    ranking = select_servers(
+        read_observations(*sources, client_from=client_from, **o.reading(latency_unit, missing, decimal, sheet)),
+        client=client or (),
+        rank=rank,
+        good_mean=good_mean,
+        good_sd=good_sd,
+        okay_mean=okay_mean,
+        okay_sd=okay_sd,
+    )
+    found, report = ranking.as_json(), o.report(ranking, out)
+    for text in found["warnings"]:
         warn(text)
     if as_json:
-        facts = {"members": members, "thresholds": asdict(thresholds), "generated": gathered.generated}
-        say_json({"servers": o.records(ranked), **facts, "notes": gathered.notes})
-    else:
-        note(f"The group is {', '.join(members)}." + " These servers are generated." * gathered.generated)
-        o.say_rows(o.records(ranked), _RANKED)
-    if out:
-        from ...report.servers import selection_sections, write_folder
-
-        sections = selection_sections(gathered, group=group, thresholds=thresholds, rank=rank)
-        note(f"wrote {write_folder(out, 'A server for the group', sections, {'servers': ranked})}")
+        return say_json({**found, "report": report})
+    note(f"The group is {', '.join(ranking.clients)}." + " These servers are generated." * found["generated"])
+    o.say_rows(found["servers"], _RANKED)
+    if report:
+        note(f"Report: {report}")
 
 
 def _say_prediction(found: "Prediction") -> None:
     cells = f"{found.measured:,} cells measured, {found.mirrored:,} taken from the other direction"
-    say(f"{len(found.matrix.names):,} nodes: {cells}, {found.predicted:,} predicted.")
+    say(f"{len(found.matrix):,} nodes: {cells}, {found.predicted:,} predicted.")
     if errors := found.accuracy:
         say(
             f"On {errors.pairs:,} measured pairs hidden from the fit, the median error is "
@@ -84,11 +83,8 @@ def _say_prediction(found: "Prediction") -> None:
         f"and {detours.serious_share:.1%} by more than 10 ms and 10%."
     )
     if detours.worst:
-        say(
-            "The worst: {from} to {to} takes {direct_ms:.1f} ms, and {detour_ms:.1f} by way of {via}.".format(
-                **detours.worst
-            )
-        )
+        worst = "The worst: {from} to {to} takes {direct_ms:.1f} ms, and {detour_ms:.1f} by way of {via}."
+        say(worst.format(**detours.worst).replace("\n", " "))
 
 
 def predict(
@@ -106,22 +102,24 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Predict the round trips that were not measured."""
-    from ....analysis.servers import prediction
-    from ....analysis.servers.matrix import read_matrix, write_coordinates, write_matrix
+    from ....analysis.servers.prediction import predict_matrix
 
     check_text_out([out, coordinates], [matrix])
-    known = read_matrix(matrix, **o.reading(latency_unit, missing, decimal, sheet))
-    for text in known.notes:
+    found = predict_matrix(
+        matrix,
+        out=out,
+        method=method,
+        neighbours=neighbours,
+        check=not no_check,
+        coordinates=coordinates,
+        seed=seed,
+        **o.reading(latency_unit, missing, decimal, sheet),
+    )
+    for text in found.warnings:
         warn(text)
-    found = prediction.predict(known, method=method, neighbours=neighbours, check=not no_check, seed=seed)
-    if out:
-        write_matrix(found.matrix, out)
-    if coordinates:
-        write_coordinates(known.names, found.coordinates, coordinates)
-    if not as_json:
-        return _say_prediction(found)
-    summary = {name: value for name, value in asdict(found).items() if name not in ("matrix", "coordinates")}
-    say_json({"nodes": len(known.names), "method": method, **summary})
+    if as_json:
+        return say_json(found.as_json())
+    _say_prediction(found)
 
 
 def match(
@@ -129,7 +127,7 @@ def match(
     size: Annotated[int | None, option("N", "Find the N players of least diameter.")] = None,
     diameter: Annotated[str | None, option("TIME", "Find the largest group within it, or limit --size.")] = None,
     method: Annotated[str, option("NAME", "search, quality-threshold, complete-linkage or newcomers.")] = "search",
-    everyone: Annotated[bool, flag("--all", "Go on making groups from the players who are left.")] = False,
+    everyone: Annotated[bool, flag("--everyone", "Go on making groups from the players who are left.")] = False,
     groups: Annotated[Path | None, option("TABLE", "Columns player and group; the rest join as newcomers.")] = None,
     latency_unit: LatencyUnit = None,
     missing: Missing = None,
@@ -139,31 +137,27 @@ def match(
     as_json: JsonFlag = False,
 ) -> None:
     """Group players so that the largest delay between two of a group is small."""
-    from ....analysis.servers import matching
-    from ....analysis.servers.groups import read_groups, write_groups
-    from ....analysis.servers.matrix import read_matrix
+    from ....analysis.servers.groups import match_players
 
     check_text_out([out], [matrix])
-    diameter_ms = None if diameter is None else milliseconds("--diameter", diameter)
-    known, formed = (
-        read_matrix(matrix, **o.reading(latency_unit, missing, decimal, sheet)),
-        groups and read_groups(groups),
+    found = match_players(
+        matrix,
+        size=size,
+        diameter=diameter,
+        method=method,
+        everyone=everyone,
+        groups=groups,
+        out=out,
+        **o.reading(latency_unit, missing, decimal, sheet),
     )
-    found = matching.match(known, size=size, diameter_ms=diameter_ms, method=method, everyone=everyone, groups=formed)
-    for text in known.notes:
+    for text in found.warnings:
         warn(text)
-    if found.unknown_pairs:
-        warn(f"{found.unknown_pairs:,} pairs are unmeasured and kept apart; `laglab servers predict` fills them in")
     if as_json:
-        say_json(asdict(found))
-    if not found.groups:
+        say_json(found.as_json())
+    if found.groups.empty:
         raise RunError("no group is within these limits" if found.optimal else "no group was found within these limits")
-    if out:
-        write_groups(found.groups, out)
     if not as_json:
-        rows = [
-            asdict(g) | {"group": g.name, "size": len(g.players), "players": ", ".join(g.players)} for g in found.groups
-        ]
-        o.say_rows(rows, ["group", "size", "diameter_ms", "mean_ms", "players"])
+        rows = [group | {"players": ", ".join(group["players"])} for group in found.as_json()["groups"]]
+        o.say_rows(rows, list(found.groups))
         proof = "No group beats the first." if found.optimal else "A better group may exist."
         note(f"Players left over: {len(found.unmatched):,}. {proof}")

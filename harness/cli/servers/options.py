@@ -1,38 +1,43 @@
 """The options that several `laglab servers` commands share, and how their tables print."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from ..options import milliseconds, option
-from ..output import say_table
+from ..options import option
+from ..output import progress_bar, say_table
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from ....experiments.probes.prober import Pacing
-
+    from ....analysis.servers.discovery import Discovery
+    from ....analysis.servers.selection import Ranking
 
 GAME_NAMES = "quake3, openarena, enemy-territory, source, doom3 or quake4"
 Masters = Annotated[list[str] | None, option("HOST[:PORT]", "A master to list servers from. Repeatable.")]
-Filter = Annotated[str, option("TEXT", "A filter in the master's own words.", "--master-filter")]
+MasterFilter = Annotated[str, option("TEXT", "A filter in the master's own words.")]
 Pace = Annotated[float, option("N", "Probes a second, retries included.")]
 Timeout = Annotated[str, option("TIME", "How long each try waits.")]
-Retries = Annotated[int, option("N", "Further tries after a timeout.")]
 
 
-def reading(unit: str | None, missing: list[str] | None, decimal: str | None, sheet: str | None) -> dict[str, Any]:
-    return {"unit": unit, "missing": missing or (), "decimal": decimal, "sheet": sheet}
+def reading(
+    latency_unit: str | None, missing: list[str] | None, decimal: str | None, sheet: str | None
+) -> dict[str, Any]:
+    return {"latency_unit": latency_unit, "missing": missing or (), "decimal": decimal, "sheet": sheet}
 
 
-def pacing_of(pace: float, timeout: str, retries: int) -> "Pacing":
-    from ....experiments.probes.prober import Pacing
+@contextmanager
+def probing_bar() -> Iterator[Callable[[int, int], object]]:
+    with progress_bar() as bar:
+        task = bar.add_task("probing", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
-    return Pacing(pace, milliseconds("--timeout", timeout) / 1000, retries)
 
+def report(result: "Ranking | Discovery", out: Path | None) -> Path | None:
+    if out is None:
+        return None
+    from ...report.servers import write_server_report
 
-def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
-    plain = table.astype(object).where(table.notna(), None)
-    return [dict(zip(table.columns, row, strict=True)) for row in plain.itertuples(index=False)]
+    return write_server_report(result, out)
 
 
 def say_rows(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:

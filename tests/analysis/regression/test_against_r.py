@@ -9,7 +9,7 @@ from laglab.analysis.regression.intervals import Estimate
 from laglab.analysis.regression.likelihoods import ProportionalOdds, Tobit
 from laglab.analysis.regression.subjects import slope_spread
 from laglab.analysis.regression.verdicts import study_size
-from laglab.harness.report import analyze
+from laglab.harness import analyze
 
 DATA = pd.read_csv(Path(__file__).with_name("generated.csv"))
 R = pd.read_csv(Path(__file__).with_name("reference.csv"), index_col="case")

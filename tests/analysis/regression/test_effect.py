@@ -6,7 +6,7 @@ import pytest
 from laglab.analysis.regression import models, wording
 from laglab.analysis.regression.intervals import Estimate
 from laglab.emulator.errors import InputError
-from laglab.harness.report import analyze
+from laglab.harness import analyze
 
 X = np.tile([0, 100, 200, 300, 400], 40)
 WHO = np.repeat([f"p{number}" for number in range(10)], 20)
@@ -101,8 +101,8 @@ def test_copying_a_row_for_each_player_of_a_match_adds_no_certainty(random):
 
 def test_a_subject_column_that_was_not_named_is_pointed_out(random):
     table = pd.DataFrame({"latency": X, "y": random.normal(size=200), "Participant ID": WHO})
-    assert "--subject Participant ID" in analyze(table).cautions[0]
-    assert analyze(table, subject="participant_id").cautions == []
+    assert "--subject Participant ID" in analyze(table).warnings[0]
+    assert analyze(table, subject="participant_id").warnings == []
 
 
 def test_learning_and_practice_follow_the_stated_order(random):
@@ -118,7 +118,7 @@ def test_learning_and_practice_follow_the_stated_order(random):
 def test_a_factor_that_moved_with_latency_is_not_credited_to_either(random):
     analysis = analyze(pd.DataFrame({"latency": X, "y": random.normal(size=200), "jitter": X / 10}), covariate="jitter")
     assert analysis[0].terms == []
-    assert "cannot be told apart" in analysis.cautions[0]
+    assert "cannot be told apart" in analysis.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_a_factor_that_moved_with_latency_is_not_credited_to_either(random):
 def test_a_margin_gives_one_of_three_verdicts(random, slope, noise, verdict):
     effect = fitted(slope * X / 100 + random.normal(0, noise, 200), name="time_s", margin="300ms")
     assert (effect.equivalence.margin, effect.equivalence.verdict) == (0.3, verdict)
-    assert bool(effect.sizes) == (verdict == "not enough data")
+    assert bool(effect.study_sizes) == (verdict == "not enough data")
 
 
 def test_a_response_that_rises_and_falls_is_not_negligible_for_having_no_slope(random):
@@ -148,7 +148,7 @@ def test_verdicts_are_corrected_for_the_number_of_outcomes(random):
 
 
 def test_a_study_of_the_size_that_a_pilot_advises_has_the_promised_power(random):
-    size = fitted(random.normal(size=4000), np.tile(X, 20), margin=0.25, power=0.8).sizes[0]
+    size = fitted(random.normal(size=4000), np.tile(X, 20), margin=0.25, power=0.8).study_sizes[0]
     x = np.resize(X, size.needed) / 100
     design = np.column_stack([np.ones(len(x)), x])
     fits = [models.fit_model("line", 0.25 * x + random.normal(size=len(x)), design) for _ in range(500)]
@@ -217,7 +217,7 @@ def test_puck_hunt_gives_the_known_slope_with_the_clustered_error(data):
     effect = analyze(data / "studies/puckhunt-mouse-wpi.csv", outcome="Elapsed", subject="user")[0]
     assert [effect.line.value, effect.line.se, effect.naive_se] == pytest.approx([0.696, 0.066, 0.018], abs=5e-4)
     first, *_, fourth = effect.by_level.steps
-    assert [first.cost.value, fourth.cost.value] == pytest.approx([0.23, 1.39], abs=5e-3)
+    assert [first.change.value, fourth.change.value] == pytest.approx([0.23, 1.39], abs=5e-3)
     assert (effect.linear, effect.best_curve.name) == (False, "exponential")
 
 

@@ -3,7 +3,9 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from laglab.analysis import search_servers
 from laglab.analysis.servers.directory import with_prefixes
 from laglab.analysis.servers.search import Directory, Goal, search_offline
 from laglab.analysis.servers.strategies import STRATEGIES, strategy_for
@@ -117,3 +119,14 @@ def test_adaptive_does_not_stop_early_where_addresses_say_nothing(stride):
     truth_ms = np.random.default_rng(0).uniform(5, 400, 3000)
     trace = search("adaptive", Directory((1 << 27) + stride * np.arange(3000)), truth_ms)
     assert trace.score(100, truth_ms)["recall"] >= 0.98
+
+
+def test_a_table_is_searched_by_every_strategy_that_has_what_it_needs():
+    table = pd.DataFrame({"server": ["10.0.0.1", "10.0.0.2", "10.0.0.3"], "rtt_ms": [90, 300, 20], "generated": False})
+    found = search_servers(table, strategy="all", threshold="100ms", tune={"window": 50})
+    assert found.strategies[["strategy", "found", "wasted"]].to_numpy().tolist() == [
+        ["master", 2, 1],
+        ["adaptive", 2, 1],
+    ]
+    assert [row["server"] for row in found.as_json()["strategies"][0]["servers"]] == ["10.0.0.3", "10.0.0.1"]
+    assert (len(found.warnings), found.generated, "ip_bytes" in found.strategies) == (8, False, False)

@@ -1,8 +1,11 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
-from laglab.analysis.servers.matching import METHODS, match
+from laglab.analysis import match_players
+from laglab.analysis.servers.groups import match
+from laglab.analysis.servers.matching import METHODS
 from laglab.analysis.servers.matrix import Matrix
 
 
@@ -25,12 +28,17 @@ def test_the_default_finds_what_exhaustive_search_does_and_no_method_claims_bett
     largest = max(size for size in least if least[size] <= 75)
     for method in METHODS:
         by_size, by_diameter = match(matrix, size=4, method=method), match(matrix, diameter_ms=75, method=method)
-        assert all(span(matrix, group.players) == group.diameter_ms >= least[4] for group in by_size.groups)
-        assert span(matrix, by_diameter.groups[0].players) <= 75
+        assert all(
+            span(matrix, group.players) == group.diameter_ms >= least[4] for group in by_size.groups.itertuples()
+        )
+        assert span(matrix, by_diameter.groups.iloc[0].players) <= 75
         if method == "search":
             assert by_size.optimal and by_diameter.optimal
-            assert by_size.groups[0].diameter_ms == least[4]
-            assert (len(by_diameter.groups[0].players), by_diameter.groups[0].diameter_ms) == (largest, least[largest])
+            assert by_size.groups.iloc[0].diameter_ms == least[4]
+            assert (len(by_diameter.groups.iloc[0].players), by_diameter.groups.iloc[0].diameter_ms) == (
+                largest,
+                least[largest],
+            )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -39,20 +47,37 @@ def test_every_method_recovers_towns_that_are_far_apart(method, limits):
     town = np.arange(20) % 4
     matrix = Matrix([str(n) for n in range(20)], np.where(town == town[:, None], 10.0 + town, 200.0))
     found = match(matrix, method=method, everyone=True, **limits)
-    assert [group.players for group in found.groups] == [[str(n) for n in range(t, 20, 4)] for t in range(4)]
+    assert [group.players for group in found.groups.itertuples()] == [
+        [str(n) for n in range(t, 20, 4)] for t in range(4)
+    ]
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_nobody_is_in_two_groups_and_every_group_keeps_its_limits(method):
     matrix = players(1, 60)
     found = match(matrix, size=3, diameter_ms=60, method=method, everyone=True)
-    assert sorted([*found.unmatched, *(p for group in found.groups for p in group.players)]) == sorted(matrix.names)
+    assert sorted([*found.unmatched, *(p for group in found.groups.itertuples() for p in group.players)]) == sorted(
+        matrix.names
+    )
     assert len(found.groups) > 3
-    assert all(len(group.players) == 3 and span(matrix, group.players) <= 60 for group in found.groups)
+    assert all(len(group.players) == 3 and span(matrix, group.players) <= 60 for group in found.groups.itertuples())
 
 
 def test_a_newcomer_joins_the_nearest_group_that_has_room():
     line = np.array([0.0, 1, 30, 5, 500])
     matrix = Matrix(list("abcde"), np.abs(line - line[:, None]))
     found = match(matrix, size=2, diameter_ms=40, groups={"a": "full", "b": "full", "c": "open"})
-    assert {group.name: group.players for group in found.groups} == {"full": ["a", "b"], "open": ["c", "d"], "1": ["e"]}
+    assert {group.group: group.players for group in found.groups.itertuples()} == {
+        "full": ["a", "b"],
+        "open": ["c", "d"],
+        "1": ["e"],
+    }
+
+
+def test_groups_that_were_written_can_be_joined_by_newcomers(tmp_path):
+    line = np.array([0.0, 10, 300, 25])
+    frame = pd.DataFrame(np.abs(line - line[:, None]), list("abcd"), list("abcd"))
+    match_players(frame, size=2, out=tmp_path / "g.csv")
+    assert (tmp_path / "g.csv").read_text() == "player,group,diameter_ms\na,1,10\nb,1,10\n"
+    first = match_players(frame, diameter="0.05s", groups=tmp_path / "g.csv").as_json()["groups"][0]
+    assert first == {"group": "1", "size": 3, "diameter_ms": 25, "mean_ms": 50 / 3, "players": ["a", "b", "d"]}

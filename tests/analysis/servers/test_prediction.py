@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
-from laglab.analysis.servers.matrix import Matrix, read_matrix, write_matrix
+from laglab.analysis import predict_matrix
+from laglab.analysis.servers.matrix import Matrix, read_matrix
 from laglab.analysis.servers.prediction import predict
 from laglab.emulator.errors import InputError
 from scipy.spatial.distance import cdist
@@ -23,7 +25,7 @@ def test_unmeasured_pairs_are_predicted_and_measured_ones_kept(method, outliers,
     rng, truth = np.random.default_rng(4), plane(80)
     shown = np.triu(rng.random(truth.shape) < 0.3, 1)
     given = np.where(shown, truth * np.where(rng.random(truth.shape) < outliers, 8, 1), NAN)
-    whole, hidden = predict(matrix(given), method=method, check=False).matrix.rtt_ms, np.triu(~shown, 1)
+    whole, hidden = predict(matrix(given), method=method, check=False).matrix.to_numpy(), np.triu(~shown, 1)
     assert np.median(np.abs(whole - truth)[hidden] / truth[hidden]) < bound
     assert (whole[shown] == given[shown]).all()
     assert (whole == whole.T).all()
@@ -57,7 +59,8 @@ def test_a_node_that_nothing_measured_is_refused_by_name():
         ("0,10,\n12,0,20\n30,,0\n", "0,10,30\n12,0,20\n30,20,0\n"),
         (",10,30\n10,,20\n30,20,\n", "0,10,30\n10,0,20\n30,20,0\n"),
         ("a\tb\n0\t\n7\t0\n", "a\tb\n0\t7\n7\t0\n"),
-        ("id;B;A\na;7,5;0\nb;0;\n", "id;a;b\na;0;7.5\nb;7.5;0\n"),
+        ("id;B;A\na;7,5;0\nb;0;\n", "id;a;b\na;0;7,5\nb;7,5;0\n"),
+        ("id;a;b\na;0;7.5\nb;;0\n", "id;a;b\na;0;7.5\nb;7.5;0\n"),
         (",0,1\n0,0,7\n1,,0\n", ",0,1\n0,0,7\n1,7,0\n"),
         ("a,0,7\nb,-1,0\n", "a,0,7\nb,7,0\n"),
         ("from,to,rtt_ms\na,b,7\n", ",a,b\na,0,7\nb,7,0\n"),
@@ -65,7 +68,7 @@ def test_a_node_that_nothing_measured_is_refused_by_name():
 )
 def test_a_matrix_is_written_whole_in_the_form_that_it_came_in(tmp_path, given, written):
     (tmp_path / "in").write_text(given)
-    write_matrix(predict(read_matrix(tmp_path / "in"), method="vivaldi").matrix, tmp_path / "out")
+    predict_matrix(tmp_path / "in", method="vivaldi", out=tmp_path / "out")
     assert (tmp_path / "out").read_text() == written
 
 
@@ -77,3 +80,11 @@ def test_a_doubtful_matrix_is_refused(tmp_path, text, complaint):
     (tmp_path / "in").write_text(text)
     with pytest.raises(InputError, match=complaint):
         read_matrix(tmp_path / "in")
+
+
+@pytest.mark.parametrize("names", [None, ["x", "y", "z"], [7, 3, 5]])
+def test_a_data_frame_comes_back_whole_under_its_own_names(names):
+    frame = pd.DataFrame([[0, 10, NAN], [12, 0, 20], [30, NAN, 0]], names, names)
+    whole = predict_matrix(frame, method="vivaldi").matrix
+    assert whole.to_numpy().tolist() == [[0, 10, 30], [12, 0, 20], [30, 20, 0]]
+    assert list(whole.index) == list(whole.columns) == list(map(str, frame.index))

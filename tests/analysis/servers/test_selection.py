@@ -3,10 +3,19 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from laglab.analysis import Observations, select_servers
 from laglab.analysis.servers import history
-from laglab.analysis.servers.observations import complete, read_observations
-from laglab.analysis.servers.selection import Thresholds, pareto_front, score_rounds, select_servers
+from laglab.analysis.servers.observations import complete, observations_in
+from laglab.analysis.servers.selection import Thresholds, pareto_front, score_rounds
 from laglab.emulator.errors import InputError
+
+
+def read_observations(source):
+    return observations_in(source).rows
+
+
+def ranked(rows, **options):
+    return select_servers(Observations(rows), **options).servers
 
 
 def observed(**servers):
@@ -16,17 +25,17 @@ def observed(**servers):
 
 def test_classes_follow_the_published_limits_with_the_deviation_over_n():
     pings = observed(edge=[100, 300], unfair=[10, 250], slow=[401, 401], wild=[5, 610], okay=[100, 700])
-    ranked = select_servers(pings).set_index("server")
-    assert list(ranked["class"].items()) == [
+    servers = ranked(pings).set_index("server")
+    assert list(servers["class"].items()) == [
         *[("edge", "good"), ("unfair", "okay"), ("okay", "okay"), ("wild", "bad"), ("slow", "bad")]
     ]
-    assert ranked.loc["edge", ["mean_ms", "sd_ms", "max_ms"]].tolist() == [200, 100, 300]
-    assert ranked.loc["wild", "reason"] == "deviation over 300 ms"
-    assert select_servers(pings, thresholds=Thresholds(good_sd_ms=120))["server"][0] == "unfair"
+    assert servers.loc["edge", ["mean_ms", "sd_ms", "max_ms"]].tolist() == [200, 100, 300]
+    assert servers.loc["wild", "reason"] == "deviation over 300 ms"
+    assert ranked(pings, good_sd="120ms")["server"][0] == "unfair"
 
 
 def test_a_server_that_answers_one_member_is_bad_and_not_perfectly_fair():
-    last = select_servers(observed(lonely=[5, None, None], far=[900, 900, 900])).iloc[-1]
+    last = ranked(observed(lonely=[5, None, None], far=[900, 900, 900])).iloc[-1]
     assert (last["server"], last["class"], last["reason"], last["pareto"]) == (
         "lonely",
         "bad",
@@ -38,13 +47,13 @@ def test_a_server_that_answers_one_member_is_bad_and_not_perfectly_fair():
 
 def test_a_server_without_room_is_bad_for_a_large_group_only():
     pings = observed(a=[10, 20, 30]).assign(players=14.0, max_players=16.0)
-    assert select_servers(pings).loc[0, ["class", "reason"]].tolist() == ["bad", "room for 2 of 3"]
-    assert select_servers(pings, group=["c0", "c1"])["class"][0] == "good"
+    assert ranked(pings).loc[0, ["class", "reason"]].tolist() == ["bad", "room for 2 of 3"]
+    assert ranked(pings, client=["c0", "c1"])["class"][0] == "good"
 
 
 def test_ranking_by_worst_ping_may_differ_from_ranking_by_mean():
     pings = observed(low_mean=[10, 100], low_worst=[70, 70])
-    assert [select_servers(pings, rank=rank)["server"][0] for rank in ("class", "worst")] == ["low_mean", "low_worst"]
+    assert [ranked(pings, rank=rank)["server"][0] for rank in ("class", "worst")] == ["low_mean", "low_worst"]
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1))
@@ -54,8 +63,9 @@ def test_the_pareto_front_is_what_nothing_dominates(points):
 
 
 def test_a_client_that_is_missing_from_a_round_counts_against_no_server():
-    rounds = pd.concat([observed(a=[10, 20, 30]).assign(round="1"), observed(a=[10, 20]).assign(round="2")])
-    assert score_rounds(complete(rounds))["class"].tolist() == ["good", "good"]
+    rounds = pd.concat(observed(a=[10, 20, 30][:left]).assign(round=f"{left} left") for left in (3, 2, 1))
+    scores = score_rounds(complete(rounds), Thresholds(200, 100, 400, 300))
+    assert scores.set_index("round")["class"].to_dict() == {"3 left": "good", "2 left": "good"}
 
 
 def test_uptime_population_and_the_shortlist_follow_the_rounds():
@@ -90,3 +100,26 @@ def test_a_doubtful_ping_is_refused(tmp_path, row, complaint):
     (tmp_path / "t.csv").write_text(f"client,server,ping\n{row}\n")
     with pytest.raises(InputError, match=complaint):
         read_observations(tmp_path / "t.csv")
+
+
+def test_a_minimum_is_not_read_as_minutes(tmp_path):
+    (tmp_path / "t.csv").write_text("client,server,RTT (min)\na,x,20\n")
+    with pytest.raises(InputError, match="must be in us, ms or s"):
+        select_servers(tmp_path / "t.csv")
+
+
+def test_one_column_with_a_unit_does_not_vouch_for_the_others(tmp_path):
+    (tmp_path / "t.csv").write_text("client,x,y\na,20 ms,0.3\nb,30 ms,0.4\n")
+    with pytest.raises(InputError, match="looks like seconds"):
+        select_servers(tmp_path / "t.csv")
+
+
+def test_a_ping_of_zero_may_mean_no_answer():
+    table = pd.DataFrame({"client": "a", "server": ["dead", "near"], "rtt_ms": [0, 20]})
+    assert "--missing=0" in select_servers(table).as_json()["warnings"][0]
+    assert select_servers(table, missing="0").servers["server"].tolist() == ["near", "dead"]
+
+
+def test_an_address_is_no_sign_that_points_part_thousands(tmp_path):
+    (tmp_path / "t.csv").write_text("client,server,rtt_ms\na,192.168.100.101,12.345\n")
+    assert select_servers(tmp_path / "t.csv").servers["mean_ms"].tolist() == [12.345]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from laglab.analysis.tables import cells, read_numbers, read_table
+from laglab.analysis.tables.latency import read_milliseconds
 from laglab.emulator.errors import InputError
 
 CLEAN = "user,rtt_ms,time\nJosé,0,1.5\nBo,100,2.25\nBo,1500,-3\n"
@@ -23,7 +24,7 @@ def read(tmp_path):
 
 
 def values(table):
-    latency = table.milliseconds(table.column("rtt_ms"))
+    latency = read_milliseconds(table, table.column("rtt_ms")).values
     return list(table.text(table.column("user"))), list(latency), list(table.numbers(table.column("time")).values)
 
 
@@ -65,7 +66,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form, wanted):
         ("user,rtt_ms,time\na,0,1\nb,1OO,2\nc,5,1", "line 3.*'1OO' is not in ms"),
         ("user,rtt_ms,time\na,0,fast\n", "'fast' is not a number"),
         ("user,rtt,time\na,100,1\nb,1 s,2\n", "'100' has no unit"),
-        ("user,rtt (frames),time\na,3,1\n", "not a unit of time"),
+        ("user,rtt (frames),time\na,3,1\n", "in 'frames', and latency must be in us, ms or s"),
         ("user,rtt_ms,time\na,0,1e999\n", "too large"),
         ('user,rtt_ms,time\n"a,0,1\nb,1,2\n', "line 2.*quote"),
         ("user,rtt_ms,time,time\na,0,1,2\n", "'time' may be"),

@@ -37,3 +37,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, monke
     with pytest.raises(RunError, match="No space"):
         write_atomically(tmp_path / "f", "new")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("f", "old")]
+
+
+def test_the_headings_of_our_own_tables_need_no_package():
+    assert latex_text(pd.DataFrame({"ΔQAIC": [0.0], "R²": [0.5]})).isascii()

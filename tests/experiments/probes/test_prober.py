@@ -8,7 +8,7 @@ from laglab.emulator.errors import RunError
 from laglab.experiments.probes.games import GAMES
 from laglab.experiments.probes.masters import fetch_list
 from laglab.experiments.probes.messages import Status
-from laglab.experiments.probes.prober import Pacing, probe_servers
+from laglab.experiments.probes.prober import Pacing, probe_each
 
 STATUS = Status("name", "map", "mod", 0, 8)
 QUAKE, SOURCE = GAMES["quake3"], GAMES["source"]
@@ -63,7 +63,7 @@ def honest(game):
 def test_up_down_silent_and_malformed_servers_are_told_apart(serve, refusing, name):
     game = GAMES[name]
     servers = [refusing, serve(honest(game)), serve(lambda *_: []), serve(lambda *_: [b"\xff"]), serve(honest(game))]
-    probes = probe_servers(servers, game, Pacing(10_000, 0.5, 1))
+    probes = probe_each(servers, game, Pacing(10_000, 0.5, 1))
     assert [probe.state for probe in probes] == ["down", "up", "timeout", "error", "up"]
     assert [probe.rtt_ms is None for probe in probes] == [True, False, True, True, False]
     assert probes[2].retries == 1
@@ -71,32 +71,32 @@ def test_up_down_silent_and_malformed_servers_are_told_apart(serve, refusing, na
 
 def test_a_retry_is_timed_from_its_own_start(serve):
     server = serve(lambda request, number: honest(SOURCE)(request, 0) if number else [])
-    (probe,) = probe_servers([server], SOURCE, Pacing(timeout_s=0.8))
+    (probe,) = probe_each([server], SOURCE, Pacing(timeout_s=0.8))
     assert probe.retries == 1
     assert probe.rtt_ms < 400
 
 
 def test_a_late_reply_is_not_credited_to_the_retry_that_overtook_it(serve):
-    (probe,) = probe_servers([serve(honest(SOURCE), delay_s=0.5)], SOURCE, Pacing(timeout_s=0.4, retries=6))
+    (probe,) = probe_each([serve(honest(SOURCE), delay_s=0.5)], SOURCE, Pacing(timeout_s=0.4, retries=6))
     assert probe.retries >= 1
     assert probe.rtt_ms >= 500
 
 
 def test_a_challenge_does_not_double_the_round_trip_nor_a_duplicate_shorten_it(serve):
     server = serve(lambda request, _: honest(SOURCE)(request, 0) * 2, delay_s=0.3)
-    (probe,) = probe_servers([server], SOURCE, details=True)
+    (probe,) = probe_each([server], SOURCE, details=True)
     assert 300 <= probe.rtt_ms < 590
     assert probe.retries == 0
 
 
 def test_a_source_server_that_keeps_its_rules_to_itself_is_up(serve):
     server = serve(lambda request, _: [] if request[4:5] == b"V" else honest(SOURCE)(request, 0))
-    (probe,) = probe_servers([server], SOURCE, Pacing(timeout_s=0.5, retries=0), details=True)
+    (probe,) = probe_each([server], SOURCE, Pacing(timeout_s=0.5, retries=0), details=True)
     assert (probe.state, probe.status.name) == ("up", "name")
 
 
 def test_probes_leave_no_faster_than_140_a_second_by_default(serve):
-    probes = probe_servers([serve(honest(QUAKE)) for _ in range(30)], QUAKE)
+    probes = probe_each([serve(honest(QUAKE)) for _ in range(30)], QUAKE)
     assert probes[-1].sent_s >= 29 / 140
 
 

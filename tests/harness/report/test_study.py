@@ -8,8 +8,9 @@ import sys
 import numpy as np
 import pytest
 from laglab.emulator.errors import InputError
+from laglab.harness import analyze, write_report
 from laglab.harness.export import write_tables
-from laglab.harness.report import analyze, write_report
+from laglab.harness.report.provenance import audit_section
 from laglab.harness.results import open_run
 
 FAILED = {"status": "failed", "faithful": False, "reason": "client exited with status 3"}
@@ -160,7 +161,7 @@ def test_a_crossed_setting_gets_a_slope_for_each_of_its_values(make_run):
 
 def test_a_delay_factor_is_not_entered_beside_the_round_trip_that_it_makes(make_run):
     analysis = analyze(make_run(factors=[lambda rtt: {"down_delay_ms": rtt}]))
-    assert (analysis[0].terms, analysis.cautions) == ([], [])
+    assert (analysis[0].terms, analysis.warnings) == ([], [])
     assert analysis[0].line.value == pytest.approx(2, abs=0.2)
 
 
@@ -187,6 +188,38 @@ def test_where_one_player_is_delayed_the_slope_is_for_that_player_and_not_for_th
     analysis = analyze(folder, delivered=delivered)
     assert [effect.line.value for effect in analysis] == pytest.approx([1, -1], abs=0.05)
     assert "player 2's latency" in analysis.sentences[0]
+
+
+def test_one_players_delivered_latency_includes_the_base_where_the_study_does(make_run):
+    factors = [lambda rtt: {"player2_rtt_ms": rtt[1]}]
+    folder = make_run(rtts=[(0, 0), (0, 100), (0, 300)], factors=factors, base_rtt_ms=20)
+    assert [level.x for level in analyze(folder, delivered=True)[0].levels] == pytest.approx([20.2, 120.2, 320.2])
+
+
+def test_a_notebook_is_told_what_the_command_warns_of(make_run):
+    folder = make_run(lambda trial, random: FAILED if trial.trial == 3 else timed(random.normal()), played_by="bots")
+    shown = repr(analyze(folder))
+    assert "bot results" in shown
+    assert "1 of 16 trials failed" in shown
+
+
+def test_another_question_does_not_replace_a_runs_own_report(make_run):
+    folder = make_run()
+    with pytest.raises(InputError, match="a report of its own"):
+        analyze(folder, delivered=True, out=folder)
+    assert analyze(folder, delivered=True, out=folder / "delivered.html").report.is_file()
+
+
+def test_a_link_that_lost_everything_counts_in_the_loss_delivered(make_run):
+    def play(trial, random):
+        seen = {"median_ms": 1.0, "loss_pct": 0.0} if trial.block > 1 else {"median_ms": None, "loss_pct": 100.0}
+        queue = {"rule": "player1", "direction": "up", "sent": 2, "requested_ms": 1, "expected_ms": 1}
+        empty = dict.fromkeys(["mean_ms", "sd_ms", "reordered_pct"])
+        return timed(random.normal(), audit=[{**queue, **empty, **seen, "recorder_drops": 0}])
+
+    run = open_run(make_run(play, rtts=[2]))
+    (delivered,) = [part for part in audit_section(run, "", ()).parts[1:] if part.name == "delivered"]
+    assert delivered.table[["packets", "lost (%)"]].to_numpy().tolist() == [[8, 25]]
 
 
 def test_the_subject_of_a_run_is_its_cluster(make_run):
@@ -231,7 +264,7 @@ def test_runs_that_do_not_belong_together_are_refused(make_run, tmp_path):
         analyze(folder, tmp_path / "table.csv")
     with pytest.raises(InputError, match="'time' is not an outcome of the run; there are 'time_s'"):
         analyze(folder, outcome="time")
-    assert "share a seed" in analyze(folder, make_run(seed=1)).cautions[0]
+    assert "share a seed" in analyze(folder, make_run(seed=1)).warnings[0]
 
 
 def test_pairing_by_block_removes_what_blocks_share(make_run):

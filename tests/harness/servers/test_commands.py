@@ -1,12 +1,16 @@
 import json
 import sys
 
+import pandas as pd
 import pytest
+from laglab.analysis import select_servers
+from laglab.analysis.tables import write_csv
 from laglab.emulator.errors import InputError
-from laglab.experiments.probes.messages import Probe
+from laglab.experiments.probes.messages import Probe, Status
 from laglab.experiments.probes.qstat import qstat_xml, read_qstat
 from laglab.experiments.probes.responder import Plan, Server
-from laglab.harness.servers.sources import gather_observations
+from laglab.harness.servers.probing import probe_servers
+from laglab.harness.servers.sources import read_observations
 
 
 def save(path, rtt_ms):
@@ -21,18 +25,51 @@ def test_a_folder_of_qstat_files_gives_clients_and_rounds_and_survives_a_cut_off
     for client, day in [("ann", 1), ("ann", 2), ("bob", 1), ("bob", 2)]:
         save(last := tmp_path / pattern.format(client=client, day=day), 10 * day)
     last.write_text("<qstat><ser")
-    gathered = gather_observations([tmp_path])
-    assert gathered.observations[["client", "rtt_ms"]].to_numpy().tolist() == [["ann", 10], ["bob", 10], ["ann", 20]]
-    assert gathered.observations["round"].nunique() == 2
-    assert last.name in gathered.notes[0]
+    gathered = read_observations(tmp_path)
+    assert gathered.rows[["client", "rtt_ms"]].to_numpy().tolist() == [["ann", 10], ["bob", 10], ["ann", 20]]
+    assert gathered.rows["round"].nunique() == 2
+    assert last.name in gathered.warnings[0]
 
 
 def test_where_files_or_folders_may_be_the_clients_the_user_must_say(tmp_path):
     for name in ("a/x", "a/y", "b/x", "b/y"):
         save(tmp_path / f"{name}.xml", 10)
     with pytest.raises(InputError, match="--client-from"):
-        gather_observations([tmp_path])
-    assert set(gather_observations([tmp_path], client_from="folder").observations["client"]) == {"a", "b"}
+        read_observations(tmp_path)
+    assert set(read_observations(tmp_path, client_from="folder").rows["client"]) == {"a", "b"}
+
+
+def probed(path, rtt_ms, name):
+    """The table that `laglab servers probe` writes."""
+    path.parent.mkdir(exist_ok=True)
+    write_csv(pd.DataFrame([Probe(f"s:{n}", "up", rtt_ms, status=Status(name)).row() for n in range(5)]), path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["plain", "1,5", "Clan; EU", "a\tb"])
+def test_the_probers_tables_are_told_apart_and_read_alike_whatever_servers_call_themselves(tmp_path, name):
+    paths = probed(tmp_path / "ann/p.csv", 12.345, name), probed(tmp_path / "bob/p.csv", 212.345, name)
+    ranking = select_servers(read_observations(*paths))
+    assert ranking.clients == ["ann", "bob"]
+    assert ranking.servers.loc[0, ["mean_ms", "sd_ms"]].tolist() == pytest.approx([112.345, 100])
+
+
+def test_a_table_of_several_clients_files_does_not_pass_for_one_client(tmp_path):
+    save(tmp_path / "xml/ann.xml", 10)
+    save(tmp_path / "xml/bob.xml", 300)
+    assert len(probe_servers(read=tmp_path / "xml", out=tmp_path / "all.csv").servers) == 2
+    with pytest.raises(InputError, match="give the files themselves"):
+        read_observations(tmp_path / "all.csv")
+
+
+@pytest.mark.parametrize(("start", "rounds"), [("2024-01-01T10:00:03Z", 2), ("2024-02-01T10:00:00Z", 4)])
+def test_rounds_of_one_name_are_one_round_only_if_they_ran_together(start, rounds):
+    def table(client, first):
+        times = pd.date_range(first, periods=2, freq="30min").astype(str)
+        return pd.DataFrame({"round": [1, 2], "time": times, "client": client, "server": "s", "rtt_ms": 20})
+
+    rows = read_observations(table("ann", "2024-01-01T10:00:00Z"), table("bob", start)).rows
+    assert rows["round"].nunique() == rounds
 
 
 def test_select_prints_json_and_writes_a_report_in_which_names_stay_text(laglab, tmp_path):
@@ -50,13 +87,13 @@ def test_a_predicted_matrix_can_be_matched(laglab, tmp_path):
     (tmp_path / "m.csv").write_text(",a,b,c,d\na,0,10,,90\nb,10,0,80,85\nc,,80,0,20\nd,90,85,20,0\n")
     done = laglab("servers", "predict", tmp_path / "m.csv", "--out", tmp_path / "whole.csv", "--json")
     assert json.loads(done.stdout)["predicted"] == 2
-    found = json.loads(laglab("servers", "match", tmp_path / "whole.csv", "--size", 2, "--all", "--json").stdout)
+    found = json.loads(laglab("servers", "match", tmp_path / "whole.csv", "--size", 2, "--everyone", "--json").stdout)
     assert [group["players"] for group in found["groups"]] == [["a", "b"], ["c", "d"]]
 
 
 def test_a_generated_table_is_searched_by_every_strategy(laglab, tmp_path):
-    made = json.loads(laglab("servers", "generate", "--servers", 600, "--out", tmp_path / "t.csv", "--json").stdout)
-    options = ["--strategy", "all", "--origin={},{}".format(*made["origin"]), "--out", tmp_path / "out", "--json"]
+    laglab("servers", "generate", "--servers", 600, "--out", tmp_path / "t.csv")
+    options = ["--strategy", "all", "--out", tmp_path / "out", "--json"]
     found = json.loads(laglab("servers", "discover", tmp_path / "t.csv", *options).stdout)
     assert found["generated"] and len(found["strategies"]) == 10
     assert (found["strategies"][0]["probes"], found["strategies"][0]["recall"]) == (600, 1)

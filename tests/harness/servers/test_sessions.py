@@ -30,9 +30,9 @@ def test_a_session_measures_the_matrix_and_a_lost_client_costs_only_its_own_rows
     monkeypatch.setattr(ProbeRound, "_start", first_client_dies_in_round_two)
     session = run(tmp_path, 'kind = "probe"\nclients = ["a", "c"]', 40, 2)
     gathered = from_run(session)
-    rows = gathered.observations
+    rows = gathered.rows
     assert rows.groupby(["round", "client"]).size().to_dict() == {("1", "a"): 40, ("1", "c"): 40, ("2", "c"): 40}
-    assert gathered.generated and "a was lost in 1 of 2 rounds" in gathered.notes[0]
+    assert gathered.generated and "a was lost in 1 of 2 rounds" in gathered.warnings[0]
     internet = InternetSettings(matrix="m.csv", servers=40).build(tmp_path)
     for client, site in {"a": 0, "c": 2}.items():
         truth = dict(zip([f"{host}:27960" for host in internet.hosts], internet.rtt_ms(site), strict=True))

@@ -1,0 +1,22 @@
+"""Arguments as a notebook or the command line gives them: one name or several, and times with their units."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from ..emulator.errors import InputError
+from ..emulator.units import NS_PER_MS, parse_duration_ns
+
+_Name = TypeVar("_Name", bound=str | Path)
+
+
+def listed(names: _Name | Sequence[_Name]) -> list[_Name]:
+    """The value of a flag that can be repeated, without its repeats."""
+    return list(dict.fromkeys([names] if isinstance(names, str | Path) else names))  # pyright: ignore[reportReturnType]
+
+
+def milliseconds(flag: str, text: str) -> float:
+    try:
+        return parse_duration_ns(text) / NS_PER_MS
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from None

@@ -1,0 +1,42 @@
+"""Latencies and round trips as milliseconds, whichever unit a file or `--latency-unit` gives them."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ...emulator.errors import InputError
+from .numbers import Numbers, time_scale
+from .table import Table
+
+
+def _to_ms(unit: str) -> float | None:
+    """No latency is in minutes: `RTT (min)` is a minimum."""
+    scale = time_scale(unit, "ms")
+    return scale if scale and scale <= 1000 else None
+
+
+def latency_scale(place: str, written: str, latency_unit: str | None) -> float:
+    """What turns values into milliseconds. `written` is the unit that the file gives them, if any."""
+    asked, own = _to_ms(latency_unit or "ms"), _to_ms(written or "ms")
+    if asked is None:
+        raise InputError(f"--latency-unit must be us, ms or s, and not {latency_unit!r}")
+    if own is None:
+        raise InputError(f"{place} seems to be in {written!r}, and latency must be in us, ms or s; correct its unit")
+    if written and latency_unit and own != asked:
+        raise InputError(f"{place} is in {written}, but --latency-unit says {latency_unit}")
+    return own if written else asked
+
+
+def read_milliseconds(
+    table: Table, column: str, latency_unit: str | None = None, *, missing: Collection[str] = ()
+) -> Numbers:
+    """A column of latencies. Its `unit` is empty if nothing said that they are milliseconds."""
+    numbers = table.numbers(column, missing=missing)
+    scale = latency_scale(f"{table.source}: column {column!r}", numbers.unit, latency_unit)
+    if (negative := numbers.values < 0).any():
+        row = int(np.argmax(negative))
+        raise InputError(
+            f"{table.place(row, column)}: a latency of {numbers.values[row]:g} is below zero; "
+            f"if it marks a missing value, add --missing={numbers.values[row]:g}"
+        )
+    return Numbers(np.round(numbers.values * scale, 9), "ms" if numbers.unit or latency_unit else "")
