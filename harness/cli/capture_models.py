@@ -80,7 +80,7 @@ def replay(
     as_json: JsonFlag = False,
 ) -> None:
     """Send a model's or a capture's times and sizes across the local testbed, never to the addresses in the file."""
-    from ..report import write_report
+    from ..report.study import write_report
     from ..traffic.replay import replay_traffic
     from ..traffic.tables import numerals
 

@@ -22,7 +22,7 @@ app.add_typer(session, name="session")
 
 
 def _rewrite_report(folder: Path) -> Path:
-    from ..report import write_report
+    from ..report.study import write_report
 
     return write_report(folder).path
 

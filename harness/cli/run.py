@@ -66,7 +66,7 @@ def run(
     out = out or new_run_folder(study.name)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from ..report import write_report
+        from ..report.study import write_report
         from ..runner import run_study
 
         with _watching() as watch:

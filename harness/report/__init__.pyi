@@ -1,1 +1,0 @@
-from .study import write_report as write_report
