@@ -12,14 +12,11 @@ from ...analysis.regression.answer import Analysis
 from ...analysis.regression.effect import Effect, estimate_effect
 from ...analysis.regression.intervals import ALPHA
 from ...analysis.regression.question import Question
+from ...captures.wording import counted
 from ..results import Run
 from ..store import Attempt
 from .page import Listing, Picture, Section, Verbatim
 from .sources import run_samples
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def _counts(planned: int, attempts: Sequence[Attempt]) -> dict[str, int]:
