@@ -10,7 +10,7 @@ from pathlib import Path
 from threading import RLock
 from typing import Any
 
-from ...emulator.errors import InputError
+from ...emulator.errors import InputError, RunError
 from ...experiments.session import MAX_PARTICIPANTS, MAX_TEXT, accept_all
 from ...experiments.study import Study
 from ..export import write_tables
@@ -43,6 +43,7 @@ class Records:
 
     def __init__(self, folder: Path, store: Store) -> None:
         self.folder, self._store, self.lock = folder, store, RLock()
+        self.unwritten = ""  # why the CSV files are behind the store, if they are
         self._read()
 
     def _read(self) -> None:
@@ -63,9 +64,20 @@ class Records:
             self.export()
 
     def export(self) -> None:
+        """A change that is stored has happened, so a table that cannot be written must not make it seem to fail."""
         with self.lock:
-            write_tables(self.run)
-            write_people_tables(self.run)
+            try:
+                write_tables(self.run)
+                write_people_tables(self.run)
+                self.unwritten = ""
+            except RunError as error:
+                self.unwritten = f"everything is in {STORE_NAME}, but the CSV files are out of date: {error}"
+
+    def require_tables(self) -> None:
+        if self.unwritten:
+            self.export()
+        if self.unwritten:
+            raise RunError(self.unwritten)
 
     def participant(self, name: str) -> Participant:
         if name not in self.people.participants:
@@ -185,4 +197,5 @@ def open_records(folder: Path) -> Iterator[Records]:
     with write_store(folder, resume=True, busy="its console is running; use the operator's page, or stop it") as store:
         if store.is_blank:
             raise InputError(f"{folder} holds a run that never began")
-        yield Records(folder, store)
+        yield (records := Records(folder, store))
+        records.require_tables()

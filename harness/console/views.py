@@ -154,7 +154,7 @@ def operator_view(stations: Stations, known_version: str = "") -> Json:
     people, workload = records.people, study.conditions[0].workload
     view = {
         "version": records.version,
-        "trouble": stations.trouble,
+        "trouble": stations.trouble or records.unwritten,
         "stations": [
             (playing := stations.playing.get(number)) and _station(stations, playing)
             for number in range(1, stations.count + 1)

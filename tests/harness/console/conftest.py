@@ -174,8 +174,8 @@ def console(tmp_path, study_file, monkeypatch):
     monkeypatch.setenv("TMPDIR", scratch.name)
     opened = []
 
-    def start(*options, study=None, **settings):
-        opened.append(Console(study or study_file(**settings), tmp_path / "run", options))
+    def start(*options, study=None, out="run", **settings):
+        opened.append(Console(study or study_file(**settings), tmp_path / out, options))
         opened[-1].open()
         return opened[-1]
 

@@ -164,7 +164,7 @@ def test_hostile_words_stay_words_on_the_pages_in_the_tables_and_in_the_terminal
         choices = [{text}, "+b", "-c"]"""
     )
     study.write_text(study.read_text().replace('"Arena <b>study</b>"', text))
-    lab = console(study=study)
+    lab = console(study=study, out=words + "?#%41")
     assert "an id has" in lab.post("enrol", 400, party=1, ids=[words])["error"]
     lab.enrol()
     lab.play(1)

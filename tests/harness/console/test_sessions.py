@@ -217,3 +217,15 @@ def test_withdrawal_in_mid_trial_leaves_no_trace_and_frees_the_order(console, la
     lab.close()
     assert "1 more withdrew" in (lab.folder / "report.html").read_text()
     assert "results.sqlite" in lab.files_holding("words of STAYER")
+
+
+def test_a_table_that_cannot_be_written_is_reported_and_stops_no_trial(console):
+    lab = console()
+    lab.enrol()
+    (table := lab.folder / "trials.csv").unlink()
+    table.mkdir()
+    assert lab.play(1)["status"] == "ok"
+    assert "the CSV files are out of date" in lab.state()["trouble"]
+    table.rmdir()
+    lab.answer("P01", quality=2)
+    assert (lab.state()["trouble"], lab.table()["quality"][0]) == ("", 2)
