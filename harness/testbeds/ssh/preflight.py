@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from ipaddress import ip_network
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .testbed import SshTestbed
 
 _CLOCK_SLACK_S = 0.5
+_BASE_SLACK_MS = 1
 _AT_ONCE = 8  # below sshd's usual limit on logins in progress, for machines behind one jump host
 
 
@@ -102,15 +103,28 @@ def _crossing(hosts: SshHosts, facts: RouterFacts) -> Iterator[str]:
         yield f"the server did not answer {title} on UDP port {PORT}; check its firewall, and its route back"
 
 
+def uneven_bases(bases_ms: Mapping[str, float | None]) -> Iterator[str]:
+    """`rtt_includes_base` takes the first client's base round trip for every client's."""
+    (first, first_ms), *others = bases_ms.items()
+    for title, base_ms in others:
+        if first_ms is not None and (base_ms is None or abs(base_ms - first_ms) > _BASE_SLACK_MS):
+            own = "cannot be measured" if base_ms is None else f"is {base_ms:.1f} ms"
+            yield (
+                f"rtt_includes_base counts the {first_ms:.1f} ms of {first} for every client, but the base round trip "
+                f"of {title} {own}, so its totals may be wrong; turn that off, and add the column base_rtt_ms yourself"
+            )
+
+
 def check_paths(testbed: "SshTestbed", facts: RouterFacts) -> list[str]:
     """See that each managed client's traffic really crosses the router, and give the warnings."""
-    warnings, failures = [], []
+    warnings, failures, bases_ms = [], [], {}
     for index, station in enumerate(testbed.stations):
         title = testbed.machines.stations[index].title
         with tempfile.TemporaryDirectory(prefix="laglab-") as folder:
             try:
                 with testbed.hosts(Path(folder), lane=index + 1) as hosts:
                     warnings += _crossing(hosts, facts)
+                    bases_ms[title] = hosts.legs[0].total_ms
                     if not station.ssh and hosts.legs[0].client_ms is None:
                         warnings.append(f"{title} does not answer ping: it is off, or its firewall drops ping")
             except (InputError, RunError) as error:
@@ -118,6 +132,8 @@ def check_paths(testbed: "SshTestbed", facts: RouterFacts) -> list[str]:
         if facts.routes_ipv6[index] and not station.address6:
             warnings.append(f"the router forwards IPv6, and {title} has no address6, so its IPv6 would not be impaired")
     _refuse(failures)
+    if testbed.settings.rtt_includes_base:
+        warnings += uneven_bases(bases_ms)
     if not facts.follows_nat:
         warnings.append("the router has no working nftables, so if it does NAT, packets going up will not be impaired")
     for line in _lines(testbed.machines)[1:]:

@@ -9,6 +9,7 @@ from laglab.emulator.link import Link, Rule
 from laglab.harness.audit.translation import undo_translation
 from laglab.harness.testbeds import folders
 from laglab.harness.testbeds.ssh.internet import refuse_collisions, without
+from laglab.harness.testbeds.ssh.preflight import uneven_bases
 
 CLIENT, OUTER, SERVER = "10.0.0.2", "203.0.113.1", "198.51.100.7"
 
@@ -64,3 +65,9 @@ def test_hidden_files_runs_and_environments_stay_at_home_and_a_huge_folder_is_re
         file.truncate(folders.MAX_STUDY_BYTES + 1)
     with pytest.raises(InputError, match="a folder of their own"):
         folders.study_files(tmp_path)
+
+
+def test_a_client_whose_base_round_trip_is_not_the_firsts_is_warned_of():
+    far, silent = uneven_bases({"one": 0.4, "two": 0.9, "far": 12.0, "silent": None})
+    assert "0.4 ms of one for every client, but the base round trip of far is 12.0 ms" in far
+    assert "of silent cannot be measured" in silent
