@@ -129,16 +129,8 @@ def test_a_plug_ins_setting_never_takes_the_name_of_another_column(load, monkeyp
         reorder: bool = False
 
     monkeypatch.setattr("laglab.experiments.study.workload_class", lambda kind: Seeded)
-    vary = '[vary]
-"workload.seed" = [7]
-"workload.reorder" = [true]
-reorder = [false]
-'
-    study = load(f'[workload]
-kind = "seeded"
-{vary}[design]
-subject = "workload.seed"
-')
+    vary = '[vary]\n"workload.seed" = [7]\n"workload.reorder" = [true]\nreorder = [false]\n'
+    study = load(f'[workload]\nkind = "seeded"\n{vary}[design]\nsubject = "workload.seed"\n')
     assert study.conditions[0].factors == {"workload_seed": 7, "workload_reorder": True, "reorder": False}
     assert study.subject == "workload_seed"
 
