@@ -25,6 +25,12 @@ Named = Sequence[tuple[str, Traffic]]
 """Captures to overlay, each shown by its busiest connection. Those of one name share a colour."""
 
 
+def _blank(axes: Any, reason: str) -> None:
+    axes.text(0.5, 0.5, reason, ha="center", transform=axes.transAxes)
+    axes.tick_params(which="both", length=0, labelbottom=False, labelleft=False)
+    axes.grid(visible=False)
+
+
 def _overlay(captures: Named, draw: Callable[[Any, Traffic, int, dict[str, Any]], None], x: str, y: str) -> Figure:
     """One panel a direction, with what `draw` makes of each capture's flow."""
     names = list(dict.fromkeys(name for name, _ in captures))
@@ -45,7 +51,7 @@ def _overlay(captures: Named, draw: Callable[[Any, Traffic, int, dict[str, Any]]
                     draw(axes, traffic, flow, look)
             handles |= {line.get_label(): line for line in axes.lines}
             if not axes.has_data():
-                axes.text(0.5, 0.5, "too few packets", ha="center", transform=axes.transAxes)
+                _blank(axes, "too few packets")
         panels[1].set_xlabel(x)
         figure.supylabel(y, fontsize=11)
         if named and (shown := [name for name in names if name in handles]):
@@ -106,7 +112,7 @@ def gap_distribution(captures: Named, *, every_packet: bool = False) -> Figure:
         if every_packet:
             axes.set_xscale("log")
             plain_log_ticks(axes.xaxis)
-            axes.update_datalim([(max(gaps[0], 0.001) / 4, 0), (max(gaps[-1], 0.001) * 4, 0)])
+            axes.update_datalim([(max(gaps[0], 0.001) / 10, 0), (max(gaps[-1], 0.001) * 10, 0)])  # two labels
         else:
             axes.update_datalim([(0, 0)])
         axes.autoscale(axis="x")
@@ -123,7 +129,7 @@ def size_shares(traffic: Traffic) -> Figure:
             axes.set_title(title, loc="left")
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             if direction not in flows:
-                axes.text(0.5, 0.5, "no packets", ha="center", transform=axes.transAxes)
+                _blank(axes, "no packets")
                 continue
             sizes, counts = _size_counts(traffic, flows[direction])
             shares, common = counts / counts.sum(), np.sort(np.argsort(-counts, kind="stable")[: _MOST_BARS - 1])

@@ -23,17 +23,28 @@ app = typer.Typer(no_args_is_help=True, help="Record, characterise, model and re
 
 @app.command()
 def record(
-    interface: Annotated[str, typer.Option("--interface", "-i", help="The interface to record, or `any`.")],
-    out: Annotated[Path, typer.Option(help="A new file: pcap if it ends in .pcap, and otherwise pcapng.")],
+    interface: Annotated[
+        str, typer.Option("--interface", "-i", metavar="NAME", help="The interface to record, or `any`.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="A new file: pcap if it ends in .pcap, and otherwise pcapng.")
+    ],
     capture_filter: Annotated[
-        str | None, typer.Option("--capture-filter", "-f", help="A capture filter, such as 'udp port 27960'.")
+        str | None,
+        typer.Option("--capture-filter", "-f", metavar="FILTER", help="A capture filter, such as 'udp port 27960'."),
     ] = None,
-    duration: Annotated[str | None, typer.Option(help="Such as 10min. By default, until Ctrl-C.")] = None,
-    ring_files: Annotated[int | None, typer.Option(min=2, help="Keep only this many files, the newest.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 10min. By default, until Ctrl-C.")
+    ] = None,
+    ring_files: Annotated[
+        int | None, typer.Option(min=2, metavar="N", help="Keep only this many files, the newest.")
+    ] = None,
     ring_mb: Annotated[
-        float | None, typer.Option(min=0.001, max=2000, help="The size of each, 100 unless given.")
+        float | None, typer.Option(min=0.001, max=2000, metavar="MB", help="The size of each, 100 unless given.")
     ] = None,
-    snap_length: Annotated[int | None, typer.Option(min=64, max=262144, help="Bytes to keep of each frame.")] = None,
+    snap_length: Annotated[
+        int | None, typer.Option(min=64, max=262144, metavar="N", help="Bytes to keep of each frame.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Record an interface. Traffic may start once `recording` is printed."""
@@ -71,11 +82,14 @@ def stats(
         list[Path] | None, typer.Argument(metavar="FILE...", help="Captures, folders, or - for standard input.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for a report, figures and tables; or one .html, .csv or .parquet.")
+        Path | None,
+        typer.Option(metavar="PATH", help="A folder for a report, figures and tables; or one .html, .csv or .parquet."),
     ] = None,
     figures: shared.Figures = None,
     tables: shared.Tables = None,
-    manifest: Annotated[Path | None, typer.Option(help="A table that labels the files, one a row.")] = None,
+    manifest: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="A table that labels the files, one a row.")
+    ] = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     missing: Missing = None,
@@ -88,9 +102,11 @@ def stats(
     drop_duplicates: Annotated[bool, typer.Option("--drop-duplicates", help="Omit packets seen twice.")] = False,
     join: Annotated[bool, typer.Option("--join", help="Read the files as one capture, such as a ring buffer.")] = False,
     probes: Annotated[bool, typer.Option("--probes", help="Tell probes from play, in a server's capture.")] = False,
-    timezone: Annotated[str, typer.Option(help="With --probes, the zone of the hours.")] = "UTC",
+    timezone: Annotated[str, typer.Option(metavar="ZONE", help="With --probes, the zone of the hours.")] = "UTC",
     idle: shared.Idle = "1s",
-    top: Annotated[int, typer.Option(min=1, help="How many flows, the busiest, are printed and fitted.")] = 10,
+    top: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many flows, the busiest, are printed and fitted.")
+    ] = 10,
     scheduler: Scheduler = None,
     engine: shared.Engine = "native",
     as_json: JsonFlag = False,
@@ -157,8 +173,10 @@ def packets(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Captures to read as one, or - for standard input.")
     ],
-    out: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
-    field: Annotated[list[str] | None, typer.Option(help="A Wireshark field to add as a column.")] = None,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The table to write: .csv or .parquet.")],
+    field: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A Wireshark field to add as a column.")
+    ] = None,
     display_filter: shared.DisplayFilter = None,
     engine: shared.Engine = "native",
     as_json: JsonFlag = False,
@@ -183,9 +201,11 @@ def delay(
     first: Annotated[Path, typer.Argument(help="A capture from one end of the path.")],
     second: Annotated[Path, typer.Argument(help="A capture of the same traffic from the other end.")],
     offset: Annotated[
-        str | None, typer.Option(help="How far the second's clock is ahead, if known: 0 for one clock.")
+        str | None, typer.Option(metavar="TIME", help="How far the second's clock is ahead, if known: 0 for one clock.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for a report, a figure and tables.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A folder for a report, a figure and tables.")
+    ] = None,
     figures: shared.Figures = None,
     tables: shared.Tables = None,
     display_filter: shared.DisplayFilter = None,

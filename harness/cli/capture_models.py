@@ -12,22 +12,32 @@ from .options import NewRunFolder, Seed, seconds
 from .output import JsonFlag, note, say_json, say_table, warn
 
 Source = Annotated[Path, typer.Argument(metavar="FILE", help="A capture, or a traffic model.")]
-ToPlayers = Annotated[int | None, typer.Option(min=1, help="Extrapolate server-to-client sizes to this many players.")]
+ToPlayers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Extrapolate server-to-client sizes to this many players.")
+]
 
 
 def model(
     source: Source,
-    out: Annotated[Path | None, typer.Option(help="Write the model here, as JSON.")] = None,
-    players: Annotated[int | None, typer.Option(min=1, max=1024, help="How many played in the capture.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="PATH", help="Write the model here, as JSON.")] = None,
+    players: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="How many played in the capture.")
+    ] = None,
     to_players: ToPlayers = None,
     other: Annotated[
-        Path | None, typer.Option("--with", help="A model of a game of another size, to add up with.")
+        Path | None, typer.Option("--with", metavar="FILE", help="A model of a game of another size, to add up with.")
     ] = None,
-    fixed_bytes: Annotated[int, typer.Option(min=0, help="Payload bytes that do not grow with players.")] = 0,
-    synthetic: Annotated[Path | None, typer.Option(help="Write a synthetic capture here, as pcap.")] = None,
-    duration: Annotated[str, typer.Option(help="Of the synthetic capture.")] = "60s",
+    fixed_bytes: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Payload bytes that do not grow with players.")
+    ] = 0,
+    synthetic: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a synthetic capture here, as pcap.")
+    ] = None,
+    duration: Annotated[str, typer.Option(metavar="TIME", help="Of the synthetic capture.")] = "60s",
     seed: Seed = 0,
-    figure: Annotated[Path | None, typer.Option(help="Draw the sizes here: .png, .svg or .pdf.")] = None,
+    figure: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the sizes here: .png, .svg or .pdf.")
+    ] = None,
     client: shared.Client = None,
     server: shared.Server = None,
     port: shared.Port = None,
@@ -68,15 +78,17 @@ def model(
 def replay(
     source: Source,
     out: NewRunFolder = None,
-    duration: Annotated[str | None, typer.Option(help="By default 10s of a model, or all of a capture.")] = None,
-    rtt: Annotated[str | None, typer.Option(help="The link's added round trip, such as 100ms.")] = None,
-    jitter: Annotated[str | None, typer.Option(help="Its jitter each way, such as 5ms.")] = None,
-    loss: Annotated[str | None, typer.Option(help="Its loss each way, such as 1%.")] = None,
-    rate: Annotated[str | None, typer.Option(help="Its rate each way, such as 128kbit/s.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="TIME", help="By default 10s of a model, or all of a capture.")
+    ] = None,
+    rtt: Annotated[str | None, typer.Option(metavar="TIME", help="The link's added round trip, such as 100ms.")] = None,
+    jitter: Annotated[str | None, typer.Option(metavar="TIME", help="Its jitter each way, such as 5ms.")] = None,
+    loss: Annotated[str | None, typer.Option(metavar="PERCENT", help="Its loss each way, such as 1%.")] = None,
+    rate: Annotated[str | None, typer.Option(metavar="RATE", help="Its rate each way, such as 128kbit/s.")] = None,
     to_players: ToPlayers = None,
     client: shared.Client = None,
     port: shared.Port = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="By default, one is drawn and stored.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="By default, one is drawn and stored.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Send a model's or a capture's times and sizes across the local testbed, never to the addresses in the file."""

@@ -35,18 +35,30 @@ class TableFormat(StrEnum):
 Engine = Annotated[
     Literal["native", "pyshark"], typer.Option(help="Who decodes the packets: LagLab, or Wireshark, far more slowly.")
 ]
-DisplayFilter = Annotated[str | None, typer.Option("--filter", help="Keep what this Wireshark display filter passes.")]
-Client = Annotated[str | None, typer.Option(help="Keep this address or network's traffic, and take it as the client.")]
-Server = Annotated[str | None, typer.Option(help="Keep this address or network's traffic, and take it as the server.")]
-Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Keep the flows with this port at either end.")]
-Start = Annotated[str | None, typer.Option(help="Begin this long after the first packet, such as 30s.")]
-End = Annotated[str | None, typer.Option(help="End this long after the first packet, such as 5min.")]
-Idle = Annotated[str, typer.Option(help="A longer silence than this ends an active period.")]
+DisplayFilter = Annotated[
+    str | None, typer.Option("--filter", metavar="FILTER", help="Keep what this Wireshark display filter passes.")
+]
+Client = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Keep this address or network's traffic, and take it as the client."),
+]
+Server = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Keep this address or network's traffic, and take it as the server."),
+]
+Port = Annotated[
+    int | None, typer.Option(min=1, max=65535, metavar="PORT", help="Keep the flows with this port at either end.")
+]
+Start = Annotated[str | None, typer.Option(metavar="TIME", help="Begin this long after the first packet, such as 30s.")]
+End = Annotated[str | None, typer.Option(metavar="TIME", help="End this long after the first packet, such as 5min.")]
+Idle = Annotated[str, typer.Option(metavar="TIME", help="A longer silence than this ends an active period.")]
 Figures = Annotated[
-    list[FigureFormat] | None, typer.Option("--figure-format", help="Format of figures under --out: png unless given.")
+    list[FigureFormat] | None,
+    typer.Option("--figure-format", metavar="png|svg|pdf", help="Format of figures under --out: png unless given."),
 ]
 Tables = Annotated[
-    list[TableFormat] | None, typer.Option("--table-format", help="Format of tables under --out: csv unless given.")
+    list[TableFormat] | None,
+    typer.Option("--table-format", metavar="csv|parquet", help="Format of tables under --out: csv unless given."),
 ]
 
 

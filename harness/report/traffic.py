@@ -41,7 +41,7 @@ def _distributions(captures: figures.Named, prefix: str = "") -> list[Picture]:
 def trial_section(pcap_path: str | Path, title: str = "Traffic of one trial") -> Section:
     traffic = characterise_capture(pcap_path)
     parts = [f"{tables.headline(traffic)} The figures show the busiest connection.", *map(Notice, traffic.warnings)]
-    listings = _listings(tables.flow_tables(traffic, 8)[:3], "traffic-")
+    listings = _listings(tables.flow_tables(traffic, 8)[:4], "traffic-")
     return Section(
         title, [*parts, *listings, *(_distributions([("", traffic)], "traffic-") if traffic.busiest() else [])]
     )

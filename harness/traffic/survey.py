@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,9 +63,9 @@ class Survey:
             for direction in ("down", "up"):
                 found = flows.loc[busiest[direction]].to_dict() if direction in busiest else {"packets": 0}
                 rows.append({"capture": number, "file": capture.name, "direction": direction, **found})
-        measured = self.captures[0].traffic.first_flows(0).columns.drop(["connection", "direction"])
-        names = ["capture", "file", "direction", "flow", *measured]
-        table = pd.DataFrame(rows, columns=pd.Index(names))
+        measured = self.captures[0].traffic.first_flows(0).reset_index().drop(columns=["connection", "direction"])
+        table = pd.DataFrame(rows, columns=pd.Index(["capture", "file", "direction", *measured]))
+        table = table.astype(dict.fromkeys(measured.select_dtypes("integer"), "Int64"))  # a silent direction has none
         for place, label in enumerate(self.labels, 2):
             values, name = [capture.labels[label] for capture in self.captures for _ in range(2)], label
             while name in table.columns:
@@ -145,7 +145,7 @@ def survey_captures(
     manifest: Path | str | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
-    missing: Collection[str] = (),
+    missing: str | Sequence[str] = (),
     join: bool = False,
     probes: bool = False,
     timezone: str = "UTC",

@@ -71,11 +71,12 @@ def flow_tables(traffic: Traffic, top: int) -> list[Titled]:
     rest = len(traffic.split.table) - len(rows)
     more = f" Not shown: {counted(rest, 'quieter flow')}." if rest else ""
     timed = [row for row in rows if pd.notna(row["gap_mean_ms"])]
-    idle = f"A silence of more than {traffic.idle_after_s:g} s is idle."
+    idle = f"Active gaps omit bare ACKs, and idle silences of over {traffic.idle_after_s:g} s."
     tables = [
         ("overview", "Flows. Up is from the client to the server." + more, _overview(rows)),
+        ("rates", "Totals and rates, idle time included.", _rates(rows)),
         ("sizes", "Payload sizes in bytes, without IP, TCP or UDP headers.", _sizes(traffic, rows)),
-        ("gaps", f"Gaps in ms, as mean (standard deviation). {idle}", _gaps(traffic, timed)),
+        ("gaps", f"Gaps in ms, as mean (sd). {idle}", _gaps(traffic, timed)),
         (
             "tcp",
             "TCP. An ACK's round trip is from the capture to the receiver and back, with any ACK delay.",
@@ -93,12 +94,19 @@ def flow_tables(traffic: Traffic, top: int) -> list[Titled]:
 def _overview(rows: list[dict[str, Any]]) -> pd.DataFrame:
     def cells(row: dict[str, Any]) -> list[Any]:
         ends = _endpoint(row["src"], row["sport"]), _endpoint(row["dst"], row["dport"])
-        totals = (row[name] for name in ("packets", "payload_bytes", "duration_s", "packets_per_s"))
-        numbers = numerals(*totals, row["ip_bit_per_s"] / 1000, row["tick_ms"])
+        numbers = numerals(row["packets"], row["tick_ms"])
         return [row["flow"], row["direction"], row["protocol"], *ends, *numbers, row["server_known_by"]]
 
-    header = ["flow", "way", "protocol", "from", "to", "packets", "payload bytes", "seconds", "packets/s", "IP kbit/s"]
-    return _frame([*header, "tick ms", "server known by"], map(cells, rows))
+    return _frame(["flow", "way", "protocol", "from", "to", "packets", "tick ms", "server known by"], map(cells, rows))
+
+
+def _rates(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    def cells(row: dict[str, Any]) -> list[Any]:
+        totals = (row[name] for name in ("start_s", "duration_s", "payload_bytes", "packets_per_s"))
+        return [row["flow"], *numerals(*totals, row["payload_bit_per_s"] / 1000, row["ip_bit_per_s"] / 1000)]
+
+    header = ["flow", "start s", "duration s", "payload bytes", "packets/s", "payload kbit/s", "IP kbit/s"]
+    return _frame(header, map(cells, rows))
 
 
 def _sizes(traffic: Traffic, rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -130,7 +138,7 @@ def _gaps(traffic: Traffic, rows: list[dict[str, Any]]) -> pd.DataFrame:
             ticks or _NONE,
         ]
 
-    header = ["flow", "all packets", "no bare ACKs", "and not idle", "active periods", "active s", "idle s"]
+    header = ["flow", "all packets", "no bare ACKs", "active", "active periods", "active s", "idle s"]
     return _frame([*header, "active packets/s", "gaps in ticks (share)"], map(cells, rows))
 
 
@@ -193,8 +201,8 @@ def comparison_tables(comparison: Comparison) -> list[Titled]:
         ),
         (
             "differences",
-            "Differences by Welch's test. p allows for the label's other tests (Holm); the intervals do not.",
-            _frame([*head, "between", "difference", "95% interval", "p"], differences),
+            "Differences by Welch's test. Holm's p allows for the label's other tests; the intervals do not.",
+            _frame([*head, "between", "difference", "95% interval", "Holm p"], differences),
         ),
     ]
     return [table for table in tables if len(table[2])]
@@ -234,7 +242,7 @@ def delay_table(delays: Delays) -> Titled:
 
 
 def model_table(model: "TrafficModel") -> Titled:
-    caption = f"Model of {model.source or 'traffic'}: {model.protocol} port {model.port}"
+    caption = f"Model of {' '.join(model.source.splitlines()) or 'traffic'}: {model.protocol} port {model.port}"
     caption += f", {counted(model.players, 'player')}" if model.players else ""
     caption += f", extrapolated as {' + '.join(map(str, model.extrapolated_from))}" if model.extrapolated_from else ""
     rows = (

@@ -9,6 +9,7 @@ from laglab.captures import Selection, TrafficModel, characterise_capture, delay
 from laglab.captures.synthetic import CLIENT, SERVER, write_synthetic
 from laglab.experiments.replay.player import Datagrams, Part, Stream, play
 from laglab.experiments.replay.workload import Replay, result_of
+from laglab.harness.traffic.replay import replay_traffic
 from scipy import stats
 
 
@@ -57,6 +58,14 @@ def test_a_capture_is_replayed_in_full_and_never_to_its_own_addresses(testbed, l
     before, after = characterise_capture(source), characterise_capture(result["server_capture"], Selection(port=6112))
     assert after.flows["payload_bytes"].tolist() == before.flows["payload_bytes"].tolist()
     assert "192.0.2" not in Path(result["server_capture"]).with_name("schedule.json").read_text()
+
+
+def test_a_notebook_replays_across_any_link_and_hears_what_is_wrong_with_the_capture(testbed, tmp_path):
+    source, said = save_capture(tmp_path / "game.pcap", duration_s=2), []
+    source.write_bytes(source.read_bytes()[:-1])
+    run = replay_traffic(source, tmp_path / "run", link={"down": {"delay": "30ms"}}, duration_s=1, warn=said.append)
+    assert run.trials[["rtt_ms", "down_delivered_pct"]].to_numpy().tolist() == [[30, 100]]
+    assert "cut off" in said[0]
 
 
 @pytest.mark.parametrize(

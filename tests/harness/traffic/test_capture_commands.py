@@ -23,7 +23,7 @@ def test_stats_prints_each_flow_as_json_and_as_text(laglab, games):
     assert {key: result["flows"][1][key] for key in expected} == expected
     assert result["packets"] == sum(flow["packets"] for flow in result["flows"]) == result["probes"]["play"]["packets"]
     assert re.search(
-        r"down +udp +192.0.2.1:27960 +192.0.2.2:50000 +200 +20,000",
+        r"down +udp +192.0.2.1:27960 +192.0.2.2:50000 +200 +50 +port(?s:.*)\n1 +0 +9.95 +20,000 +20 +16 +20.48\n",
         laglab("capture", "stats", games / "a1.pcap").stdout,
     )
 
@@ -57,6 +57,13 @@ def test_a_file_whose_name_is_not_utf_8_is_described_and_modelled(games, tmp_pat
     assert pd.read_parquet(tmp_path / "summary.parquet")["file"].iloc[-1].endswith("caf\\xe9.pcap")
     model_traffic(path, out=tmp_path / "model.json")
     assert load_model(tmp_path / "model.json").source == "caf\\xe9.pcap"
+
+
+def test_a_models_source_stays_text(laglab, games):
+    content = model_traffic(games / "a1.pcap").model_dump() | {"source": "".join(HOSTILE)}
+    (games / "model.json").write_text(json.dumps(content))
+    said = laglab("capture", "model", "model.json", "--figure", "sizes.svg", cwd=games).stdout
+    assert ("\x1b" in said, said.splitlines()[0].endswith("udp port 27960.")) == (False, True)
 
 
 def test_a_wireshark_field_stays_text_in_its_own_row(laglab, tmp_path, program):

@@ -64,6 +64,7 @@ def test_a_manifest_chooses_the_client_and_the_time_window(games):
     text += "games\\a2.pcap;;2000-01-01T01:00:09+01:00;\na3;192.0.2.99;;\nb1;;500 ms;0,1 min\n"
     found = survey(games, text)
     assert found.summary.query("direction == 'down'")["packets"].tolist() == [50, 20, 0, 110]
+    assert str(found.summary["sport"][0]) == "27960"
     assert "leaves out: b2.pcap, b3.pcap" in found.warnings[0]
     assert "a3: no TCP or UDP packet matches" in found.warnings[1]
 
