@@ -13,6 +13,7 @@ import statistics
 import struct
 import sys
 import time
+from contextlib import suppress
 
 PORT = 7007
 _TIMESTAMP_NS = 35  # SO_TIMESTAMPNS
@@ -85,4 +86,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with suppress(KeyboardInterrupt):
+        main()

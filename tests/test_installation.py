@@ -1,30 +1,52 @@
+"""Installing away from the checkout. Dependencies are borrowed from the tests' own environment, to need no network."""
+
+import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+FOLDERS = ["laglab", "emulator", "captures", "analysis", "experiments", "harness"]
 
 
-def install(folder, **environment):
-    """Build an sdist and then a wheel, and install it away from the checkout, borrowing only our dependencies."""
-    clutter = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "laglab-wire", "__pycache__")
-    shutil.copytree(ROOT, folder / "source", ignore=clutter)
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "source"]
-    done = subprocess.run(build, env={**os.environ, **environment}, capture_output=True, text=True)
+def call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
-    shutil.rmtree(folder / "source")
+
+
+def package(folder, form, program):
+    """What to hand to pip."""
+    source = folder / "source"
+    clutter = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "laglab-wire", "__pycache__")
+    shutil.copytree(ROOT, source, ignore=clutter)
+    if form == "git":
+        shutil.copy(ROOT / ".gitignore", source)
+        for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
+            call(program("git"), "-c", "user.name=test", "-c", "user.email=test@localhost", *words, cwd=source)
+        return f"git+{source.as_uri()}"
+    call(sys.executable, "-m", "build", "--no-isolation", f"--{form}", "--outdir", folder / "dist", source)
+    (built,) = (folder / "dist").iterdir()
+    return built
+
+
+def install(folder, form, program, **environment):
+    target = package(folder, form, program)
     venv.create(folder / "env")
     python = folder / "env" / "bin" / "python"
-    (wheel,) = folder.glob("*.whl")
-    subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", wheel], check=True)
     (packages,) = folder.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--ignore-installed"]
+    call(python, "-m", "pip", "install", *offline, target, env={**os.environ, **environment})
+    shutil.rmtree(folder / "source")
     where = [python, "-c", "import laglab.emulator; print(laglab.emulator.__file__)"]
     assert subprocess.check_output(where, cwd=folder, text=True).startswith(str(packages))
     return lambda *words: subprocess.run(
@@ -33,8 +55,9 @@ def install(folder, **environment):
 
 
 @pytest.mark.slow
-def test_the_quickstart_runs_from_a_wheel_beside_a_researchers_own_analysis_py(tmp_path):
-    laglab = install(tmp_path)
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+def test_the_quickstart_runs_from_a_package_beside_a_researchers_own_analysis_py(tmp_path, program, form):
+    laglab = install(tmp_path, form, program)
     (tmp_path / "analysis.py").write_text("raise SystemExit('shadowed')")
     done = laglab("run", "quickstart")
     assert done.returncode == 0, done.stderr
@@ -43,7 +66,30 @@ def test_the_quickstart_runs_from_a_wheel_beside_a_researchers_own_analysis_py(t
 
 
 @pytest.mark.slow
-def test_with_no_compiler_everything_but_the_wire_engine_installs(tmp_path):
-    laglab = install(tmp_path, CC="no-such-compiler")
+def test_with_no_compiler_everything_but_the_wire_engine_installs(tmp_path, program):
+    laglab = install(tmp_path, "sdist", program, CC="no-such-compiler")
     assert laglab("check", "quickstart").returncode == 0
     assert "install a C compiler" in laglab("doctor").stdout
+    shutil.copytree(ROOT / "tests" / "formats" / "run-1", tmp_path / "run")
+    assert "95% CI" in laglab("report", "run").stdout
+    done = laglab("link", "calibrate", "--engine", "wire")
+    assert (done.returncode, "install a C compiler" in done.stderr) == (1, True)
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    def plain(name):
+        return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = set(map(plain, project["dependencies"]))
+    declared |= {"distributed", "pytest"}  # for the extra `cluster`, and for the plug-in that only pytest loads
+    imported = set()
+    for path in (path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.split(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.split(".")[0])
+    owners = packages_distributions()
+    libraries = {plain(owners[name][0]) for name in imported - {*sys.stdlib_module_names, "laglab"}}
+    assert libraries - declared == set()

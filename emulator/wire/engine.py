@@ -21,7 +21,10 @@ class WireEngine:
     @staticmethod
     def obstacle() -> str | None:
         if not os.access(PROGRAM, os.X_OK):
-            return "the wire engine was not built: install a C compiler (such as gcc), then install LagLab again"
+            return (
+                "the wire engine was not built, though all else was: install a C compiler (such as gcc), then install "
+                "LagLab again with pip's --force-reinstall --no-cache-dir, or run `make clean demo`"
+            )
         return None
 
     def __init__(self, netlink: Netlink, job: Job) -> None:

@@ -1,5 +1,6 @@
 """`laglab link`: the emulator alone."""
 
+import sys
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -30,11 +31,14 @@ def _say_status(status: dict[str, Any]) -> None:
 
 
 def _dry_run(file: "LinkFile", interfaces: list[str], as_json: bool) -> None:
-    from ...emulator.interfaces import routed_interfaces
     from ...emulator.netem.commands import tc_commands
-    from ...emulator.netlink import Netlink
 
     if not interfaces:
+        if sys.platform != "linux":
+            raise InputError("this is no Linux router, so name the router's interfaces with --interface")
+        from ...emulator.interfaces import routed_interfaces
+        from ...emulator.netlink import Netlink
+
         with closing(Netlink()) as netlink:
             interfaces = [interface.name for interface in routed_interfaces(netlink)]
     commands = [] if file.engine == "wire" else list(tc_commands(file.rules, interfaces))
