@@ -1,5 +1,7 @@
 """Reading a table's column in the role that a question gives it: latency, outcome, factor or order."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 
@@ -92,10 +94,10 @@ def is_numeric(table: Table, column: str) -> bool:
 
 
 def read_names(table: Table, column: str) -> np.ndarray:
-    """Subjects, matches or categories. Spellings that differ only in case may be one or two, so they are refused."""
+    """Subjects, matches or categories. Spellings as near as `Bo`, `bo` and `Bo.` may be one or two, and are refused."""
     names, first = table.text(column), dict[str, str]()
     for name in pd.unique(names):
-        other = first.setdefault(" ".join(name.casefold().split()), name)
+        other = first.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip("."), name)
         if other != name and not is_trials_table(table):
             place = table.place(int(np.argmax(names == name)), column)
             raise InputError(f"{place}: {name!r} and {other!r} may be one or two; spell them alike, or further apart")

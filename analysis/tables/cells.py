@@ -33,7 +33,7 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b\u200e\u200f\u2060")
 
 
 @dataclass(frozen=True)

@@ -129,8 +129,8 @@ def server_sections(run: Run) -> list[Section]:
         return []
     try:
         return _selection_sections(select_servers(from_run(run)))
-    except InputError as error:
-        return [Section("Choosing a server", [Notice(f"{error}.")])]
+    except InputError:  # the answer says why
+        return []
 
 
 def server_sentences(run: Run) -> list[str]:
@@ -140,11 +140,11 @@ def server_sentences(run: Run) -> list[str]:
             f"{search.name}: {row['probes']:,.0f} probes in {row['time_s']:.1f} s found {row['found']:,.0f} of "
             f"{row['playable']:,.0f} playable servers, on a generated Internet."
             for row, search in zip(*_compared(run), strict=True)
-        ]
+        ] or ["No search finished and passed its audit."]
     try:
         seen = from_run(run)
-    except InputError:
-        return []
+    except InputError as error:
+        return [f"No server can be ranked: {error}."]
     ranked, rounds = select_servers(seen).servers, seen.rows["round"].nunique()
     counts, best = ", ".join(f"{(ranked['class'] == name).sum():,} {name}" for name in CLASSES), ranked.iloc[0]
     sentences = [f"Of {len(ranked):,} {'generated ' * seen.generated}servers in {rounds:,} rounds: {counts}."]

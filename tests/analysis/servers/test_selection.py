@@ -123,3 +123,8 @@ def test_a_ping_of_zero_may_mean_no_answer():
 def test_an_address_is_no_sign_that_points_part_thousands(tmp_path):
     (tmp_path / "t.csv").write_text("client,server,rtt_ms\na,192.168.100.101,12.345\n")
     assert select_servers(tmp_path / "t.csv").servers["mean_ms"].tolist() == [12.345]
+
+
+def test_a_space_that_does_not_break_makes_no_second_server():
+    table = pd.DataFrame({"client": ["a", "b"], "server": ["eu one", "eu\u00a0one"], "rtt_ms": [10, 30]})
+    assert select_servers(table).servers[["server", "mean_ms"]].to_numpy().tolist() == [["eu one", 20]]

@@ -70,6 +70,8 @@ def test_tables_are_pooled_in_one_unit(table):
         (TABLE + "b,-1,2,x\n", {}, "line 8.*below zero"),
         (TABLE + "b,0,-999,x\n", {}, "--missing=-999"),
         (TABLE + "B,0,1,x\n", {"subject": "who"}, "'B' and 'b' may be one or two"),
+        (TABLE + "b.,0,1,x\n", {"subject": "who"}, "may be one or two"),
+        (TABLE.replace("lag", "lag (min)"), {}, "must be in us, ms or s"),
         (TABLE, {"outcome": "lag", "latency": "lag"}, "two roles"),
         (TABLE, {"margin": 0}, "above zero"),
         (TABLE, {"margin": "5%"}, "bare number"),

@@ -316,3 +316,10 @@ def test_practice_and_voided_trials_in_trials_csv_are_never_fitted(make_run):
     table.loc[5, ["status", "faithful"]] = ["void", False]
     effect = analyze(table, outcome="time_s", include_unfaithful=True)[0]
     assert (effect.sample.left_out, effect.design.units) == ({"practice": 2, "the trial was voided": 1}, ["subjects"])
+
+
+@pytest.mark.parametrize("workload", ["probe", "discovery"])
+def test_a_survey_with_no_faithful_trial_says_so_and_fits_nothing(make_run, workload):
+    folder = make_run(lambda trial, random: timed(1, faithful=False), rtts=[0], workload=workload)
+    (sentence,) = write_report(folder).sentences
+    assert sentence.endswith("finished and passed its audit.")

@@ -1,0 +1,49 @@
+"""Run folders with generated outcomes, stored without running anything."""
+
+import itertools
+
+import numpy as np
+from laglab.harness.store import Attempt, PlannedTrial, write_store
+
+
+def _queue(rule, direction, delay_ms, error_ms):
+    delivered = delay_ms + error_ms
+    counts = {"sent": 100, "received": 100, "lost": 0, "overflowed": 0, "duplicated": 0, "reordered": 0}
+    delays = {"mean_ms": delivered, "median_ms": delivered, "sd_ms": 0.05, "p05_ms": delivered, "p95_ms": delivered}
+    asked = {"rule": rule, "direction": direction, "requested_ms": delay_ms, "expected_ms": delay_ms}
+    return {**asked, **counts, **delays, "loss_pct": 0, "reordered_pct": 0, "recorder_drops": 0, "problems": []}
+
+
+def store_run(folder, play=None, *, seed, rtts=(0, 100, 200, 400), factors=({},), repeats=4, **facts):
+    """`play(trial, random)` gives the fields of each attempt, or a list of them."""
+    random = np.random.default_rng(seed)
+    play = play or (lambda trial, random: {"outcomes": {"time_s": 10 + trial.rtt_ms / 50 + random.normal(0, 0.3)}})
+    conditions = list(itertools.product(rtts, factors))
+    trials = []
+    for block in range(1, repeats + 1):
+        for index in random.permutation(len(conditions)).tolist():
+            rtt, own = conditions[index]
+            seats = list(rtt) if isinstance(rtt, tuple) else [rtt]
+            own = own(rtt) if callable(own) else own
+            trials.append(PlannedTrial(len(trials) + 1, block, index + 1, 0, float(np.mean(seats)), seats, own))
+    environment = {"started": "2025-01-02T03:04:05Z", "laglab": "0.1.0", "python": "3.11.2", "kernel": "6.1.0"}
+    known = {"name": "generated", "seed": seed, "study": {}, "source": 'name = "generated"'}
+    known |= {"engine": "wire", "testbed": "local", "workload": "command", "played_by": "", "subject": None}
+    known |= {"factors": list(trials[0].factors), "outcomes": {}}
+    known |= {"conditions": [{"label": f"rtt {rtt}", "link": f"rtt {rtt}"} for rtt, _ in conditions]}
+    known |= {"environments": [{**environment, "machine": "x86_64", "cores": 2, "lanes": 1, "packages": {}}]}
+    with write_store(folder, resume=False) as store:
+        store.begin(known | facts, trials)
+        for trial in trials:
+            played = play(trial, random)
+            for attempt, fields in enumerate(played if isinstance(played, list) else [played], 1):
+                error_ms = 0.1 if fields.get("faithful", True) else 30
+                audit = [
+                    _queue(f"player{seat}", direction, rtt / 2, error_ms)
+                    for seat, rtt in enumerate(trial.player_rtt_ms, 1)
+                    for direction in ("up", "down")
+                ]
+                usual = {"status": "ok", "faithful": True, "reason": "", "folder": f"trials/{trial.trial}"}
+                usual |= {"started": environment["started"], "duration_s": 1, "audit": audit}
+                store.add(Attempt(trial.trial, attempt, **(usual | fields)))
+    return folder
