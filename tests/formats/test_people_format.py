@@ -122,7 +122,8 @@ def test_the_inventory_is_read_and_a_newer_one_is_refused_by_name(copy):
     [("explore", "time_s", 5.9), ("build", "time_s", 12.95), ("battle", "score_difference", -1800)],
 )
 def test_a_command_log_replays_and_a_newer_one_is_refused_by_name(copy, game, outcome, value):
-    assert replay(path := copy / f"commands-{game}.json").outcomes(0)[outcome] == value
+    path = copy / f"commands-{game}.json"
+    assert replay(path).outcomes(0)[outcome] == value
     path.write_text('{"format": 99}')
     with pytest.raises(InputError, match=rf"commands-{game}\.json has format 99.*upgrade LagLab"):
         replay(path)

@@ -139,8 +139,8 @@ def test_a_map_that_openarena_lacks_is_named(run, openarena):
 
 @pytest.fixture
 def examples(tmp_path):
-    """The files that docs/workloads.md shows, each of which starts with its name."""
-    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", (DOCS / "workloads.md").read_text(), re.DOTALL):
+    """The files that docs/workloads.md shows."""
+    for name, text in re.findall(r'```\w+ title="(\S+)"\n(.*?)```', (DOCS / "workloads.md").read_text(), re.DOTALL):
         (tmp_path / name).write_text(text)
     return tmp_path
 
@@ -162,7 +162,7 @@ def test_the_manuals_plug_in_is_found_by_its_entry_point(examples, monkeypatch):
 
 
 def test_the_studies_in_the_games_manual_are_valid(tmp_path):
-    texts = re.findall(r"```toml\n(.*?)```", (DOCS / "games.md").read_text(), re.DOTALL)
+    texts = re.findall(r"```toml[^\n]*\n(.*?)```", (DOCS / "games.md").read_text(), re.DOTALL)
     for number, text in enumerate(texts):
         (tmp_path / f"{number}.toml").write_text(text)
     assert [len(load_study(tmp_path / f"{number}.toml").conditions) for number in range(len(texts))] == [6, 9]
