@@ -3,7 +3,8 @@
 import pandas as pd
 
 from ..analysis.tables import write_csv
-from ..experiments.columns import RESERVED_COLUMNS
+from ..experiments.columns import PARTICIPANT_COLUMNS, RESERVED_COLUMNS
+from .people import People
 from .results import Run
 
 
@@ -12,8 +13,29 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
     return table.round({name: 6 for name in RESERVED_COLUMNS if name.startswith("delivered_")})
 
 
+def _write_people(run: Run, people: People) -> None:
+    """participants.csv has one row a person. answers.csv has one a question, voided attempts included."""
+    persons = [
+        {name: getattr(person, name) for name in PARTICIPANT_COLUMNS} | people.intake(person.participant)
+        for person in people.participants.values()
+    ]
+    columns = [*PARTICIPANT_COLUMNS, *people.intake(None)]
+    write_csv(pd.DataFrame(persons, columns=columns), run.folder / "participants.csv")
+    status = {(attempt.trial, attempt.attempt): attempt.status for attempt in run.attempts}
+    answers = [
+        (people.casts[e.trial].people[e.player - 1], e.trial, e.attempt, status[e.trial, e.attempt], *answer, e.saved)
+        for e in people.entries.values()
+        if e.form == "answers"
+        for answer in e.fields.items()
+    ]
+    columns = ["participant", "trial", "attempt", "status", "question", "answer", "saved"]
+    write_csv(pd.DataFrame(answers, columns=columns), run.folder / "answers.csv")
+
+
 def write_tables(run: Run) -> None:
-    """Write trials.csv, and players.csv where the workload reports on each player."""
+    """Write trials.csv, players.csv where there is something to say of each player, and the tables of people."""
     write_csv(_rounded(run.trials), run.folder / "trials.csv")
-    if run.player_outcomes:
+    if run.player_outcomes or (run.people and run.people.players > 1):
         write_csv(_rounded(run.players), run.folder / "players.csv")
+    if run.people:
+        _write_people(run, run.people)

@@ -101,7 +101,9 @@ class Run:
         row |= _place(attempt.machine, attempt.stations[player - 1 : player] if player else attempt.stations)
         base_rtt_ms = self.facts.get("base_rtt_ms") or 0  # stored only where the study's rtt includes it
         if player is None:
-            return {**row, **delivered(attempt.audit, base_rtt_ms), **attempt.outcomes}
+            # With a player withdrawn, the audit covers only the others, and rtt_ms is of them all.
+            is_whole = not self.people or None not in self.people.casts[trial.trial].people
+            return {**row, **delivered(attempt.audit if is_whole else (), base_rtt_ms), **attempt.outcomes}
         own = [queue for queue in attempt.audit if queue["rule"] == f"player{player}"]
         row |= {"player": player, "rtt_ms": trial.player_rtt_ms[player - 1]}
         return {**row, **delivered(own, base_rtt_ms), **attempt.players[player - 1]}

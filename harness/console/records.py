@@ -18,7 +18,6 @@ from ..people import WHOLE_TRIAL, Cast, Entry, Participant, People, Void, defaul
 from ..plan import party_trials
 from ..results import Run, read_run
 from ..store import STORE_NAME, Attempt, Store, write_store
-from .tables import write_people_tables
 from .withdrawal import delete_derived_files, delete_rows, delete_trial_files, unknown_files
 
 _CODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,19}")
@@ -68,7 +67,6 @@ class Records:
         with self.lock:
             try:
                 write_tables(self.run)
-                write_people_tables(self.run)
                 self.unwritten = ""
             except RunError as error:
                 self.unwritten = f"everything is in {STORE_NAME}, but the CSV files are out of date: {error}"

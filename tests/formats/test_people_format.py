@@ -40,6 +40,7 @@ def test_the_tables_hold_what_was_played_answered_and_entered(copy):
     assert list(trials["status"]) == ["ok"] * 14 + ["failed", "pending", "pending"]
     assert trials.loc[3, ["participant", "attempt", "position", "length_s"]].tolist() == ["P01+P02", 2, 3, 64.5]
     assert trials.loc[12, "participant"] == "P05"
+    assert pd.isna(trials.loc[12, "delivered_rtt_ms"])  # the other player's part of it is gone
     columns = ["role", "rtt_ms", "experience", "quality", "kills"]
     assert players.loc[(2, "P02"), columns].tolist() == ["attacker", 120, "Never", 3, 4]
     assert players.loc[(5, "P02"), columns].tolist() == ["defender", 0, "Never", 5, 12]
@@ -51,7 +52,10 @@ def test_the_tables_hold_what_was_played_answered_and_entered(copy):
 
 
 def test_it_is_reported_and_fitted(copy, laglab):
+    for name in TABLES:
+        (copy / "run" / name).unlink()
     laglab("report", copy / "run")
+    assert all((copy / "run" / name).exists() for name in TABLES)
     page = (copy / "run/report.html").read_text()
     assert "Participants: 7, in groups of 2" in page
     assert "1 more withdrew" in page
@@ -68,9 +72,6 @@ def test_the_console_writes_the_same_tables_and_carries_on_at_the_same_addresses
     with open_console(load_study(copy / "study.toml"), copy / "run") as console, httpx.Client(trust_env=False) as http:
         for name in TABLES:
             then, now = (pd.read_csv(folder / "run" / name) for folder in (KEPT, copy))
-            if name == "trials.csv":  # what was delivered to a whole match is unknown once a player has withdrawn
-                for table in (then, now):
-                    table.loc[table["participant"] == "P05", table.filter(like="delivered_").columns] = None
             pd.testing.assert_frame_equal(now[then.columns], then)
         root, stations = console.url.removesuffix(OPERATOR), console.stations
         assert [http.get(root + page).status_code for page in (OPERATOR, P07)] == [200, 200]

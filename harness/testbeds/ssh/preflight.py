@@ -111,7 +111,7 @@ def uneven_bases(bases_ms: Mapping[str, float | None]) -> Iterator[str]:
             own = "cannot be measured" if base_ms is None else f"is {base_ms:.1f} ms"
             yield (
                 f"rtt_includes_base counts the {first_ms:.1f} ms of {first} for every client, but the base round trip "
-                f"of {title} {own}, so its totals may be wrong; turn that off, and add the column base_rtt_ms yourself"
+                f"of {title} {own}, so its totals would be wrong; turn that off, and add the column base_rtt_ms yourself"
             )
 
 
@@ -133,7 +133,7 @@ def check_paths(testbed: "SshTestbed", facts: RouterFacts) -> list[str]:
             warnings.append(f"the router forwards IPv6, and {title} has no address6, so its IPv6 would not be impaired")
     _refuse(failures)
     if testbed.settings.rtt_includes_base:
-        warnings += uneven_bases(bases_ms)
+        _refuse(list(uneven_bases(bases_ms)))
     if not facts.follows_nat:
         warnings.append("the router has no working nftables, so if it does NAT, packets going up will not be impaired")
     for line in _lines(testbed.machines)[1:]:

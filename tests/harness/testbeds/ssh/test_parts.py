@@ -67,7 +67,7 @@ def test_hidden_files_runs_and_environments_stay_at_home_and_a_huge_folder_is_re
         folders.study_files(tmp_path)
 
 
-def test_a_client_whose_base_round_trip_is_not_the_firsts_is_warned_of():
+def test_a_client_whose_base_round_trip_is_not_the_firsts_is_named():
     far, silent = uneven_bases({"one": 0.4, "two": 0.9, "far": 12.0, "silent": None})
     assert "0.4 ms of one for every client, but the base round trip of far is 12.0 ms" in far
     assert "of silent cannot be measured" in silent
