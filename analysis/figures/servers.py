@@ -1,5 +1,6 @@
 """Figures of group server selection and of discovery."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,7 @@ def _dots(count: int) -> dict[str, Any]:
 
 def zones_figure(scores: pd.DataFrame, thresholds: Thresholds) -> Figure:
     """Fairness against playability. Where `scores` has a column `pareto`, the front is drawn."""
-    scores = scores.dropna(subset=["sd_ms"])
+    totals, scores = Counter(scores["class"]), scores.dropna(subset=["sd_ms"])
     with drawing() as (figure, axes):
         axes.set_facecolor((RED, 0.05))
         for name, (mean_ms, sd_ms) in {
@@ -46,7 +47,7 @@ def zones_figure(scores: pd.DataFrame, thresholds: Thresholds) -> Figure:
                 own["sd_ms"],
                 color=colour,
                 marker=marker,
-                label=f"{name} ({len(own):,})",
+                label=f"{name} ({totals[name]:,}{f', {len(own):,} drawn' * (len(own) < totals[name])})",
                 **_dots(len(scores)),
             )
         if "pareto" in scores:
@@ -57,7 +58,7 @@ def zones_figure(scores: pd.DataFrame, thresholds: Thresholds) -> Figure:
         axes.set(xlabel=_MEAN, ylabel="Standard deviation (ms)")
         axes.set_xlim(0, 1.1 * max([thresholds.okay_mean_ms, 1, *scores["mean_ms"]]))
         axes.set_ylim(0, 1.1 * max([thresholds.okay_sd_ms, 1, *scores["sd_ms"]]))
-        figure.legend(loc="outside upper center", ncols=4)
+        figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handletextpad=0.3)
     return figure
 
 

@@ -33,8 +33,8 @@ def population(observations: pd.DataFrame) -> pd.DataFrame:
     return table.assign(moving_average=table["players"].rolling(MOVING_POINTS).mean()).reset_index()
 
 
-def shortlist(observations: pd.DataFrame, *, min_uptime: float = MIN_UPTIME, count: int = SHORTLIST) -> pd.DataFrame:
+def shortlist(observations: pd.DataFrame) -> pd.DataFrame:
     """The most populated of the servers that were up in enough of all rounds, whether listed in them or not."""
     table = uptime(observations)
-    steady = table.loc[table["up"] * table["rounds"] >= min_uptime * observations["round"].nunique() - 1e-9]
-    return steady.sort_values("mean_players", ascending=False, kind="stable", ignore_index=True).head(count)
+    steady = table.loc[table["up"] * table["rounds"] >= MIN_UPTIME * observations["round"].nunique() - 1e-9]
+    return steady.sort_values("mean_players", ascending=False, kind="stable", ignore_index=True).head(SHORTLIST)

@@ -1,7 +1,7 @@
 """Choosing a server for a group: playability is the members' mean ping, and fairness its standard deviation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -162,6 +162,7 @@ def select_servers(
     thresholds = Thresholds(*(milliseconds(*time) for time in times.items()))
     if not isinstance(source, Observations):
         source = observations_in(source, latency_unit=latency_unit, missing=missing, decimal=decimal, sheet=sheet)
+        source = replace(source, rows=source.rows.replace({"client": {"": "client"}}))
     clients = _members(source.rows, listed(client))
     return Ranking(_ranked(source.rows, np.array(clients, dtype=object), thresholds, rank), clients, thresholds, source)
 

@@ -36,16 +36,14 @@ def _choice(ranking: Ranking) -> list[str | Picture | Listing]:
     observations, t = rows.loc[rows["client"].isin(members)], thresholds
     scores = score_rounds(observations, thresholds)
     shares = ", ".join(f"{(scores['class'] == name).mean():.1%} {name}" for name in CLASSES)
-    partial = "Pings are those of the members who were answered; with fewer than two there is no point."
+    partial = "Pings are those of the members who were answered; with fewer than two, nothing is drawn."
+    shown = ["server", "class", "mean_ms", "sd_ms", "max_ms", "free_slots", "pareto", "reason"]
+    shown += ["name"] * any(ranked["name"])
     parts = [
         f"The group is {', '.join(members)}. A server is good at a mean ping of up to {t.good_mean_ms:g} ms with a "
         f"standard deviation of up to {t.good_sd_ms:g} ms, and okay up to {t.okay_mean_ms:g} and {t.okay_sd_ms:g} ms. "
         "Beyond that it is bad, as it is if a member cannot reach it or it has no room for the group.",
-        Listing(
-            "servers",
-            ranked.drop(columns=["usable", "min_ms"] + ([] if (ranked["name"] != "").to_numpy().any() else ["name"])),
-            "Servers, best first.",
-        ),
+        Listing("servers", ranked.reindex(columns=shown), "Servers, best first."),
         Picture(
             "zones",
             figures.zones_figure(ranked, thresholds),

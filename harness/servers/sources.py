@@ -156,6 +156,8 @@ def read_observations(
         raise InputError(f"--client-from is file or folder, not {client_from!r}")
     reading = {"latency_unit": latency_unit, "missing": missing, "decimal": decimal, "sheet": sheet}
     parts = [observations_in(source, **reading) for source in sources if isinstance(source, pd.DataFrame)]
+    if any("" in set(part.rows["client"]) for part in parts):
+        raise InputError("a data frame of probes does not say whose they are; give it a column `client`")
     paths, tables, qstat = [Path(source) for source in sources if not isinstance(source, pd.DataFrame)], {}, []
     for path in {path.resolve(): path for path in paths}.values():
         if (path / STORE_NAME).is_file():

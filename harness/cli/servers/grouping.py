@@ -72,7 +72,7 @@ def _say_prediction(found: "Prediction") -> None:
             f"and nine in ten are within {errors.p90_relative_error:.1%}."
         )
     else:
-        say("The error of the predictions was not estimated.")
+        say("The error of the predictions is unknown: too few pairs were measured, or it was not checked.")
     if found.asymmetry:
         say(f"The two directions of a pair differ by a median of {found.asymmetry:.1%}.")
     if not (detours := found.triangles).pairs:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from laglab.analysis import Observations, select_servers
+from laglab.analysis.figures.servers import zones_figure
 from laglab.analysis.servers import history
 from laglab.analysis.servers.observations import complete, observations_in
 from laglab.analysis.servers.selection import Thresholds, pareto_front, score_rounds
@@ -128,3 +129,8 @@ def test_an_address_is_no_sign_that_points_part_thousands(tmp_path):
 def test_a_space_that_does_not_break_makes_no_second_server():
     table = pd.DataFrame({"client": ["a", "b"], "server": ["eu one", "eu\u00a0one"], "rtt_ms": [10, 30]})
     assert select_servers(table).servers[["server", "mean_ms"]].to_numpy().tolist() == [["eu one", 20]]
+
+
+def test_the_legend_counts_servers_that_have_no_point():
+    figure = zones_figure(ranked(observed(near=[10, 20], dead=[None, None])), Thresholds(200, 100, 400, 300))
+    assert [text.get_text() for text in figure.legends[0].texts[:3]] == ["good (1)", "okay (0)", "bad (1, 0 drawn)"]

@@ -60,6 +60,8 @@ def test_a_table_of_several_clients_files_does_not_pass_for_one_client(tmp_path)
     assert len(probe_servers(read=tmp_path / "xml", out=tmp_path / "all.csv").servers) == 2
     with pytest.raises(InputError, match="give the files themselves"):
         read_observations(tmp_path / "all.csv")
+    with pytest.raises(InputError, match="a column `client`"):
+        read_observations(*(probe_servers(read=path).servers for path in (tmp_path / "xml").iterdir()))
 
 
 @pytest.mark.parametrize(("start", "rounds"), [("2024-01-01T10:00:03Z", 2), ("2024-02-01T10:00:00Z", 4)])

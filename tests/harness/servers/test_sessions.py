@@ -1,14 +1,22 @@
+import gzip
+
 import numpy as np
 import pytest
+from laglab.emulator.errors import InputError
 from laglab.experiments.probes.emulation import InternetSettings
 from laglab.experiments.probes.workload import ProbeRound
-from laglab.harness import run_study
+from laglab.harness import open_run, run_study
 from laglab.harness.report.page import Listing, Picture
 from laglab.harness.report.servers import server_sections, server_sentences
 from laglab.harness.servers.sources import from_run
+from report.generated_runs import store_run
 
 MATRIX = ",a,b,c\na,0,100,300\nb,100,0,240\nc,300,240,0\n"
 REST = '[audit]\ntolerance = "50ms"\n[design]\nretries = 4\n'
+ROUND_FORMAT_1 = """time,client,region,server,status,rtt_ms,retries,name,map,mod,players,max_players,error
+2025-01-02T03:04:05+00:00,NA,,10.1.0.1:27960,up,12.345,0,'=a;b,"1,5",,3,16,
+2025-01-02T03:04:05+00:00,NA,,10.1.0.2:27960,timeout,,2,,,,,,
+"""
 
 
 def run(folder, workload, servers, repeats):
@@ -50,3 +58,17 @@ def test_a_live_search_finds_the_near_sites_and_skips_most_of_the_far_one(tmp_pa
     assert outcomes["recall"] == pytest.approx(1, abs=0.01)
     assert outcomes["wasted"] < (600 - outcomes["playable"]) / 2
     assert server_sentences(search)[0].startswith("adaptive: ")
+
+
+def test_a_stored_round_is_read_exactly_whatever_its_servers_said(tmp_path):
+    story = {"kind": "probe", "lost": {}, "problems": [], "generated": False}
+    folder = store_run(tmp_path, lambda *_: {"story": story}, seed=1, rtts=[0], repeats=1, workload="probe")
+    with pytest.raises(InputError, match=r"cannot read .*observations\.csv\.gz"):
+        from_run(open_run(folder))
+    (folder / "trials/1").mkdir(parents=True)
+    (folder / "trials/1/observations.csv.gz").write_bytes(gzip.compress(ROUND_FORMAT_1.encode()))
+    rows = from_run(open_run(folder)).rows.fillna({"rtt_ms": 0, "players": 0})
+    assert rows[["client", "name", "status", "rtt_ms", "players"]].to_numpy().tolist() == [
+        ["NA", "=a;b", "up", 12.345, 3],
+        ["NA", "", "timeout", 0, 0],
+    ]
