@@ -3,7 +3,9 @@ from .control import clear_rules as clear_rules
 from .control import show_rules as show_rules
 from .errors import InputError as InputError
 from .errors import RunError as RunError
+from .findings import Finding as Finding
 from .link import Link as Link
 from .link import Rule as Rule
+from .linkfile import LinkFile as LinkFile
 from .linkfile import load_link_file as load_link_file
 from .linkfile import make_link as make_link

@@ -44,6 +44,8 @@ class Problem:
 
 @dataclass(frozen=True, order=True)
 class Finding:
+    """One error or warning, at a line of a file."""
+
     file: str
     line: int
     key: str

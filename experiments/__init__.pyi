@@ -1,6 +1,10 @@
+from .study import Study as Study
 from .study import load_study as load_study
+from .workload import Host as Host
 from .workload import Outcome as Outcome
+from .workload import Process as Process
 from .workload import Result as Result
+from .workload import Seconds as Seconds
 from .workload import Stage as Stage
 from .workload import TrialFailed as TrialFailed
 from .workload import Workload as Workload

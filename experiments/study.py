@@ -61,6 +61,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class Study:
+    """A study file, read and checked."""
+
     name: str
     path: Path
     source: str

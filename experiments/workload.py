@@ -48,6 +48,8 @@ class Process(Protocol):
 
 
 class Host(Protocol):
+    """A server or a client of a trial."""
+
     name: str
     address: str
     address6: str
@@ -88,6 +90,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Result:
+    """What a trial gave."""
+
     outcomes: Mapping[str, float]
     players: Sequence[Mapping[str, float]] = ()  # each client's own outcomes, in the order of `Stage.clients`
     faults: Sequence[str] = ()  # reasons to distrust the trial, such as missed ticks; any makes it unfaithful

@@ -7,11 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..analysis.arguments import duration_ns, listed
 from ..emulator.engine import EngineName
 from ..emulator.errors import InputError
 from ..emulator.link import Impairment, Link
 from ..emulator.linkfile import make_link
-from ..emulator.units import NS_PER_MS, NS_PER_S, parse_duration_ns
+from ..emulator.units import NS_PER_MS, NS_PER_S
 from ..experiments.echo import PORT
 from ..experiments.testbed import TestbedSettings, settings_for
 from ..experiments.workload import last_json, wait_finished, wait_listening
@@ -90,16 +91,13 @@ def _sweep(testbed: Testbed, rtts_ns: Sequence[int], tolerance_ns: int) -> Calib
 
 def calibrate(
     *,
-    rtts: Sequence[str] = (),
+    rtt: str | Sequence[str] = (),
     tolerance: str = "1ms",
     engine: EngineName = "auto",
     testbed: Path | str | None = None,
 ) -> Calibration:
-    """Measure a testbed's own round trip, and its error at each of `rtts`: by default five, from 0 to 1,500 ms."""
-    rtts_ns = [round(make_link(rtt=text).rtt_ms * NS_PER_MS) for text in rtts or _SWEEP]
-    try:
-        tolerance_ns = parse_duration_ns(tolerance)
-    except InputError as error:
-        raise InputError(f"tolerance: {error}") from None
+    """Measure a testbed's own round trip, and its error at each `rtt`: by default five, from 0 to 1,500 ms."""
+    rtts_ns = [round(make_link(rtt=text).rtt_ms * NS_PER_MS) for text in listed(rtt) or _SWEEP]
+    tolerance_ns = duration_ns("--tolerance", tolerance)
     with closing(open_testbed(settings_for(testbed, TestbedSettings(engine=engine)))) as opened:
         return _sweep(opened, rtts_ns, tolerance_ns)

@@ -26,6 +26,8 @@ _STAGGER_S = 0.15  # between starts, so that programs do not all load at once
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a run has come."""
+
     done: int
     total: int
     lanes: int

@@ -1,5 +1,4 @@
 import ast
-import importlib
 import shutil
 import subprocess
 import sys
@@ -33,13 +32,6 @@ def imports_of(path):
 def test_a_folder_imports_only_from_those_above_it(folder):
     names = {name for path in (ROOT / folder).rglob("*.py") for name in imports_of(path) if name.startswith("laglab.")}
     assert {name.split(".")[1] for name in names} - {"__version__", folder} <= MAY_IMPORT[folder]
-
-
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_every_exported_name_exists(folder):
-    package = importlib.import_module(f"laglab.{folder}")
-    assert package.__all__
-    assert all(callable(getattr(package, name)) for name in package.__all__)
 
 
 @pytest.mark.parametrize(

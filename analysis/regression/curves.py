@@ -105,7 +105,8 @@ def _threshold(profile: _Profile) -> tuple[_Shape, Estimate, float]:
     if found.high >= distinct[-2]:  # every knee in the last gap fits alike
         found = Estimate(knee, found.low, float(distinct[-1]))
     step = profile.design.sample.axis.step
-    return lambda at: [np.maximum(at - knee, 0) / step], found, p_at(float(distinct[0]))
+    p_against_line = p_at(float(distinct[0])) if knee > distinct[0] else 1.0  # a knee at the start is the line
+    return lambda at: [np.maximum(at - knee, 0) / step], found, p_against_line
 
 
 def _exponential(profile: _Profile) -> tuple[_Shape, Estimate]:

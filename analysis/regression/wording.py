@@ -212,7 +212,9 @@ def _from_where(effect: Effect) -> list[str]:
         doubt = "" if fits else ", but a smooth curve fits better, so this is no sharp limit"
         sentences.append(f"Fitted as flat and then sloping, its threshold is {where}{doubt}.")
     elif knee:
-        sentences.append(f"No threshold was detected; if there is one, it is under {on_axis(effect, knee.high)}.")
+        # Between two tested latencies, only the curve's assumed shape could say where.
+        tested = effect.sample.x[(effect.sample.x >= knee.high) & (effect.sample.x > effect.sample.x.min())]
+        sentences.append(f"No threshold was detected; if there is one, it is under {on_axis(effect, tested.min())}.")
     return sentences
 
 

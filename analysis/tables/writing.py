@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from ...emulator.errors import RunError
+from ..text import inert
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NEGATIVE = re.compile(r"-[0-9]*\.?[0-9]+(e[-+]?[0-9]+)?")
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
@@ -60,11 +60,6 @@ def write_atomically(path: Path | str, content: str | bytes) -> None:
         raise RunError(f"cannot write {path}: {error.strerror}") from error
 
 
-def inert(text: str) -> str:
-    """Users' text with anything that would command a terminal, or turn a line round, spelled out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
 def _spelled(value: Any, digits: int) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
@@ -72,7 +67,7 @@ def _spelled(value: Any, digits: int) -> str:
         return ""
     if isinstance(value, float | np.floating):
         return "" if value != value else f"{value:.{digits}g}"
-    return inert(str(value))
+    return inert(str(value).replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def readable(value: Any) -> str:
@@ -87,7 +82,7 @@ def readable(value: Any) -> str:
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Rows for JSON, with None where a value is missing."""
+    """Rows for JSON, with None where a value is missing. pandas's own JSON would round a small p to 0."""
     plain = table.astype(object).where(table.notna(), None)
     return [dict(zip(table.columns, row, strict=True)) for row in plain.itertuples(index=False)]
 
@@ -105,7 +100,7 @@ def csv_text(table: pd.DataFrame, *, header: bool = True, delimiter: str = ",", 
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
     rows = table.itertuples(index=False, name=None)
     for row in [table.columns, *rows] if header else rows:
-        writer.writerow([_csv_cell(value, decimal).replace("\r", "\n") for value in row])
+        writer.writerow([_csv_cell(value, decimal) for value in row])
     return out.getvalue()
 
 

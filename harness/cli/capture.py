@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ...analysis.arguments import milliseconds, seconds
 from ...emulator.errors import InputError
 from . import capture_models
 from . import capture_options as shared
 from .destinations import check_files_out
-from .options import Decimal, Missing, Scheduler, Sheet, milliseconds, seconds
+from .options import Decimal, Missing, Scheduler, Sheet
 from .output import JsonFlag, note, say, say_json, warn
 
 if TYPE_CHECKING:

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from ...analysis.arguments import seconds
 from . import capture_options as shared
 from .destinations import check_files_out, new_run_folder
-from .options import NewRunFolder, Seed, seconds
+from .options import NewRunFolder, Seed
 from .output import JsonFlag, note, say_json, say_table, warn
 
 Source = Annotated[Path, typer.Argument(metavar="FILE", help="A capture, or a traffic model.")]

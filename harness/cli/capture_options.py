@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from ...analysis.arguments import seconds
+from ...analysis.text import inert
 from ...emulator.errors import InputError
 from .destinations import check_folder_out
-from .options import seconds
-from .output import printable, progress_bar, say, say_table
+from .output import progress_bar, say, say_table
 
 if TYPE_CHECKING:
     from ...captures.characterise import Selection
@@ -104,7 +105,7 @@ def watching() -> Iterator[Callable[[str], "Progress"]]:
         def watch(name: str) -> "Progress":
             def show(done: int, total: int | None) -> None:
                 doing = "Analysing" if done == total else "Reading"
-                bar.update(task, description=printable(f"{doing} {Path(name).name}"), completed=done, total=total)
+                bar.update(task, description=inert(f"{doing} {Path(name).name}"), completed=done, total=total)
 
             return show
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...analysis.arguments import duration_ns
 from ...emulator.errors import InputError
-from .options import Engine, Testbed, duration_ns
+from .options import Engine, Testbed
 from .output import JsonFlag, note, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ def calibrate(
     """Measure a testbed's own round trip, and its error across a sweep. Exits 1 outside the tolerance."""
     from ..calibration import calibrate
 
-    result = calibrate(rtts=rtt or (), tolerance=tolerance, engine=engine or "auto", testbed=testbed)
+    result = calibrate(rtt=rtt or (), tolerance=tolerance, engine=engine or "auto", testbed=testbed)
     if as_json:
         say_json({**asdict(result), "ok": result.ok})
     else:

@@ -1,5 +1,6 @@
 """The `laglab` command. Command modules import their libraries late, so that help is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -37,6 +38,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="laglab")
     except (InputError, CaptureError) as error:

@@ -5,9 +5,6 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ...emulator.errors import InputError
-from ...emulator.units import NS_PER_MS, NS_PER_S, parse_duration_ns
-
 
 def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
@@ -30,19 +27,3 @@ LatencyUnit = Annotated[str | None, option("us|ms|s", "The unit of latency, wher
 Missing = Annotated[list[str] | None, option("MARK", "A table's mark for a missing value, such as -1. Repeatable.")]
 Decimal = Annotated[str | None, option(".|,", "A table's decimal mark, where the file leaves it open.")]
 Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
-
-
-def duration_ns(name: str, text: str, likely_unit: str = "ms") -> int:
-    """The value of the flag `name`."""
-    try:
-        return parse_duration_ns(text, likely_unit)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-
-
-def milliseconds(name: str, text: str) -> float:
-    return duration_ns(name, text) / NS_PER_MS
-
-
-def seconds(name: str, text: str | None) -> float | None:
-    return None if text is None else duration_ns(name, text, "s") / NS_PER_S

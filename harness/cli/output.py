@@ -2,32 +2,26 @@
 
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...analysis.text import inert
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Users' text with anything that would command a terminal spelled out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
-
 
 def say(text: str = "") -> None:
-    print(printable(text))
+    print(inert(text))
 
 
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    print(inert(text), file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:
@@ -53,7 +47,7 @@ def say_json(value: Any) -> None:
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that are never cut or wrapped, so that a pipe gets what a terminal does."""
-    cells = [[printable("" if cell is None else str(cell)).replace("\n", " ") for cell in r] for r in [header, *rows]]
+    cells = [[inert("" if cell is None else str(cell)).replace("\n", " ") for cell in r] for r in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -70,7 +70,7 @@ def run(
         from ..runner import run_study
 
         with _watching() as watch:
-            trials = run_study(
+            run_study(
                 study,
                 out,
                 lanes=lanes,
@@ -80,26 +80,20 @@ def run(
                 scheduler=scheduler,
                 watch=watch,
                 warn=warn,
-            ).trials
+            )
         report = write_report(out)
     except KeyboardInterrupt:
         note(f"interrupted; finished trials are kept, and `--out {out} --resume` goes on from here")
         raise typer.Exit(130) from None
-    faithful, failed = int(trials["faithful"].to_numpy().sum()), int((trials["status"] == "failed").to_numpy().sum())
-    counts = {
-        "trials": len(trials),
-        "faithful": faithful,
-        "unfaithful": len(trials) - faithful - failed,
-        "failed": failed,
-    }
+    planned, faithful, failed = (report.trials[name] for name in ("planned", "faithful", "failed"))
     if as_json:
-        say_json({**report.as_json(), **counts, "folder": out, "report": report.path})
+        say_json({**report.as_json(), "folder": out})
     else:
-        say(f"{study.name}: {faithful} of {len(trials)} trials faithful" + (f", {failed} failed" if failed else ""))
+        say(f"{study.name}: {faithful} of {planned} trials faithful" + (f", {failed} failed" if failed else ""))
         for sentence in report.sentences:
             say(sentence)
         say(f"Report: {report.path}")
-    raise typer.Exit(int(faithful < len(trials)))
+    raise typer.Exit(int(faithful < planned))
 
 
 @app.command()

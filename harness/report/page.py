@@ -15,7 +15,7 @@ from laglab import __version__
 
 from ...analysis.figures.style import inline_image, save_figure
 from ...analysis.tables import latex_text, readable, write_atomically, write_csv
-from ...analysis.tables.writing import inert
+from ...analysis.text import inert
 
 REPORT_NAME = "report.html"
 MAX_TABLE_ROWS = 200

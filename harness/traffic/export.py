@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...analysis.tables import write_atomically, write_csv
+from ...analysis.tables import records, write_atomically, write_csv
 from ...captures.delay import Delays
 from ...captures.probes import Probes
 from ...captures.records import NO_TIME
@@ -20,11 +20,6 @@ from .survey import Survey, Surveyed
 TABLE_FORMATS = ("csv", "parquet")
 _MANY_ROWS = 20_000
 _HARMLESS_TEXT = r"([\w./:][\w ./:,-]*)?"
-
-
-def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """pandas's own JSON has a fixed number of decimals, which would turn a small p into 0."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")  # pyright: ignore[reportReturnType]
 
 
 def _probes_json(probes: Probes) -> dict[str, Any]:

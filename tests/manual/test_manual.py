@@ -33,7 +33,7 @@ def commands(page):
     """The words after `laglab` in each line of shell."""
     for language, _, _, text in blocks(page):
         for line in text.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if found := re.search(r"(?:^|[\s/])laglab (.*?)(?: [|>&].*)?$", line.partition(" #")[0]):
+            if found := re.search(r"(?:^|[\s/])laglab(?:\)\")? (.*?)(?: [|>&].*)?$", line.partition(" #")[0]):
                 yield shlex.split(found[1])
 
 

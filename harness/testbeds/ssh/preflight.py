@@ -111,7 +111,7 @@ def uneven_bases(bases_ms: Mapping[str, float | None]) -> Iterator[str]:
             own = "cannot be measured" if base_ms is None else f"is {base_ms:.1f} ms"
             yield (
                 f"rtt_includes_base counts the {first_ms:.1f} ms of {first} for every client, but the base round trip "
-                f"of {title} {own}, so its totals would be wrong; turn that off, and add the column base_rtt_ms yourself"
+                f"of {title} {own}, so its totals would be wrong; turn that off, and add base_rtt_ms yourself"
             )
 
 

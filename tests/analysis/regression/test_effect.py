@@ -79,6 +79,12 @@ def test_a_straight_response_is_given_no_threshold(random):
     assert "No threshold was detected" in " ".join(wording.details(effect))
 
 
+def test_a_threshold_is_bounded_no_closer_than_the_tested_latencies(random):
+    effect = fitted(np.sqrt(X) + random.normal(size=200))
+    assert "if there is one, it is under 100 ms." in " ".join(wording.details(effect))
+    assert [curve.p_against_line for curve in effect.curves if curve.name == "threshold"] == [1]
+
+
 def test_a_zigzag_fails_the_line_though_it_has_no_bend(random):
     assert not fitted(np.array([1, -4, 6, -4, 1])[X // 100] / 4 + random.normal(size=200)).linear
 
