@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .netlink import EGRESS, FILTER, TcObject, attribute, attributes
+from .tc import EGRESS, FILTER, TcObject, attribute, attributes
 
 ETHER_TYPES = {4: 0x0800, 6: 0x86DD}
 _SELECTOR, _ACTIONS, _INDEV = 5, 7, 8

@@ -8,7 +8,8 @@ from pyroute2.netlink.exceptions import NetlinkError
 
 from .errors import InputError
 from .interfaces import GROUP_BASE, Interface
-from .netlink import CLASS, CLSACT, EGRESS, FILTER, QDISC, ROOT, Netlink, TcObject, attribute, attributes, unless_gone
+from .netlink import Netlink, unless_gone
+from .tc import CLASS, CLSACT, EGRESS, FILTER, QDISC, ROOT, TcObject, attribute, attributes
 
 _HARMLESS = {"noqueue", "noop", "mq", "pfifo_fast", "pfifo", "bfifo", "fq", "fq_codel", "fq_pie", "sfq", "clsact"}
 _REHEARSAL_GROUP = GROUP_BASE + 0xFFFE

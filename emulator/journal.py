@@ -10,7 +10,8 @@ from typing import Any
 from .errors import RunError
 from .filters import ETHER_TYPES, chain_of, diversion_priority
 from .interfaces import GROUP_BASE, set_offloads
-from .netlink import CLSACT, CLSACT_HANDLE, EGRESS, FILTER, QDISC, Netlink, TcObject, attempting, unless_gone
+from .netlink import Netlink, attempting, unless_gone
+from .tc import CLSACT, CLSACT_HANDLE, EGRESS, FILTER, QDISC, TcObject
 
 Entry = dict[str, Any]
 

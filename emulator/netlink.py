@@ -5,25 +5,19 @@ Raw options drop nothing, and a queue that was read back can be sent again as it
 """
 
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from pyroute2.iproute import IPRoute
 from pyroute2.netlink import NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, nlmsg
 from pyroute2.netlink.exceptions import NetlinkError
-from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_NEWQDISC, RTM_NEWTCLASS, RTM_NEWTFILTER
+from pyroute2.netlink.rtnl import RTM_DELLINK
 from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
 from .errors import RunError
+from .tc import CLASS, FILTER, QDISC, TcObject
 
-QDISC, CLASS, FILTER = RTM_NEWQDISC, RTM_NEWTCLASS, RTM_NEWTFILTER  # deleting is one more, and listing two more
-ROOT = 0xFFFFFFFF
-CLSACT = 0xFFFFFFF1  # the parent of a clsact or ingress queue
-CLSACT_HANDLE = 0xFFFF0000
-EGRESS = 0xFFFFFFF3
 _REQUEST = NLM_F_REQUEST | NLM_F_ACK
 
 
@@ -35,34 +29,6 @@ class _RawMessage(nlmsg):
         (3, "TCA_STATS", "cdata"),
         (11, "TCA_CHAIN", "uint32"),
     )
-
-
-@dataclass(frozen=True)
-class TcObject:
-    """A queue, a class or a filter."""
-
-    type: int
-    index: int
-    parent: int
-    kind: str = ""
-    handle: int = 0
-    info: int = 0  # of a filter: its priority and protocol
-    chain: int | None = None
-    options: bytes = b""
-    stats: bytes = b""
-
-
-def attribute(kind: int, payload: bytes) -> bytes:
-    return struct.pack("=HH", len(payload) + 4, kind) + payload + bytes(-len(payload) % 4)
-
-
-def attributes(data: bytes) -> dict[int, bytes]:
-    found = {}
-    while len(data) >= 4:
-        length, kind = struct.unpack_from("=HH", data)
-        found[kind & 0x3FFF] = data[4:length]
-        data = data[max(4, length + -length % 4) :]
-    return found
 
 
 @contextmanager

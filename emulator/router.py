@@ -20,7 +20,8 @@ from .foreign import in_the_way
 from .interfaces import Interface, forwards, offloads_on, routed_interfaces, set_offloads
 from .journal import Entry, Journal, remove_diversion, tree_as_json
 from .link import Rule, queues_of
-from .netlink import CLSACT, CLSACT_HANDLE, EGRESS, FILTER, QDISC, Netlink, TcObject, attempting
+from .netlink import Netlink, attempting
+from .tc import CLSACT, CLSACT_HANDLE, EGRESS, FILTER, QDISC, TcObject
 
 _JOB_NUMBERS = 1000
 

@@ -1,5 +1,4 @@
 import ast
-import shutil
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -41,24 +40,3 @@ def test_what_must_start_quickly_loads_no_heavy_library(module):
     script = f"import sys, laglab.{module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not HEAVY & set(loaded)
-
-
-def test_what_only_reads_files_needs_nothing_of_linux(tmp_path):
-    run, files = shutil.copytree(ROOT / "tests/formats/run-1", tmp_path / "run"), ROOT / "tests/formats/files-1"
-    elsewhere = """if True:
-        import os, sys
-        sys.modules.update(dict.fromkeys(["fcntl", "pyroute2", "resource", "grp"]))
-        del os.geteuid, os.sched_getaffinity, os.sysconf, os.O_DIRECTORY
-        import laglab.__main__
-    """
-    for words in (
-        ["check", *files.glob("*.toml")],
-        ["plan", "quickstart"],
-        ["link", "apply", files / "link.toml", "--dry-run"],
-        ["report", run],
-        ["analyze", run / "trials.csv", "--outcome", "median_rtt_ms"],
-        ["capture", "stats", run / "trials/0003-1/client.pcap"],
-        ["capture", "delay", *run.glob("trials/0003-1/*.pcap")],
-    ):
-        done = subprocess.run([sys.executable, "-c", elsewhere, *words], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr

@@ -17,7 +17,8 @@ from ..errors import InputError, RunError
 from ..filters import chain_of, goto_chain, redirect, u32_filter
 from ..interfaces import GROUP_BASE, Interface, raise_side_device
 from ..link import Impairment, Timeline
-from ..netlink import CLSACT, CLSACT_HANDLE, QDISC, ROOT, Netlink, TcObject, attempting
+from ..netlink import Netlink, attempting
+from ..tc import CLSACT, CLSACT_HANDLE, QDISC, ROOT, TcObject
 from ..units import NS_PER_S
 from .classify import selectors
 from .options import decode, encode

@@ -71,7 +71,6 @@ def apply(
     as_json: JsonFlag = False,
 ) -> None:
     """Put a link file's rules in place of any others, all or nothing."""
-    from ...emulator.control import apply_rules
     from ...emulator.linkfile import load_link_file
 
     for_s = None if duration is None else duration_ns("--for", duration, "min") / 1e9
@@ -83,6 +82,8 @@ def apply(
     interfaces = list(interface or file.interfaces)
     if dry_run:
         return _dry_run(file, interfaces, as_json)
+    from ...emulator.control import apply_rules  # which needs Linux, as a dry run does not
+
     source = str(path.resolve())
     status = apply_rules(
         file.rules, engine=file.engine, interfaces=interfaces, replace=replace, for_s=for_s, source=source

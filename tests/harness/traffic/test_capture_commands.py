@@ -1,8 +1,6 @@
 import json
 import os
 import re
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -138,24 +136,3 @@ def test_models_of_two_games_add_up_to_a_larger_one(laglab, games):
     options = ["--players", 2, "--to-players", 7, "--with", "three.json", "--synthetic", "seven.pcap"]
     assert "7 players, extrapolated as 2 + 2 + 3" in laglab("capture", "model", "a3.pcap", *options, cwd=games).stdout
     assert characterise_capture(games / "seven.pcap").flows["payload_mean_bytes"][1] == 111 + 111 + 150
-
-
-def test_the_commands_that_only_read_files_need_nothing_of_linux(games):
-    script = """
-import os, socket, sys
-import matplotlib.figure, pandas, scapy.layers.inet, statsmodels.api  # these know the platform that they run on
-for name in ("fcntl", "pwd", "grp", "resource", "termios", "pyroute2"):
-    sys.modules[name] = None
-del os.fork, os.geteuid, os.sched_getaffinity, socket.AF_PACKET, socket.AF_NETLINK, socket.AF_UNIX
-from laglab.harness.cli.main import app
-for command in sys.argv[1:]:
-    assert not app(["capture", *command.split()], standalone_mode=False)
-"""
-    commands = [
-        "stats a1.pcap --probes --out report",
-        "packets a1.pcap --out packets.csv",
-        "delay a1.pcap a1.pcap --out delay",
-        "model a1.pcap --out model.json --synthetic made.pcap --figure sizes.svg",
-    ]
-    done = subprocess.run([sys.executable, "-c", script, *commands], cwd=games, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

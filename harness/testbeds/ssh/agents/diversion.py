@@ -19,8 +19,9 @@ from .....emulator.filters import ETHER_TYPES, Match, diversion_priority, u32_fi
 from .....emulator.interfaces import Interface
 from .....emulator.journal import Journal, remove_diversion
 from .....emulator.link import Rule, queues_of
-from .....emulator.netlink import EGRESS, FILTER, TcObject, attempting, attribute
+from .....emulator.netlink import attempting
 from .....emulator.router import Applied, Router
+from .....emulator.tc import EGRESS, FILTER, TcObject, attribute
 
 _TABLE = "inet laglab"
 _FORGET = f"add table {_TABLE}\ndelete table {_TABLE}\n"
