@@ -1,6 +1,7 @@
 """Format 1 of run folders, study files and link files. Later versions must read these very files.
 
 `laglab run` made each run folder over real links. `run-1` is of `files-1/echo.toml`, interrupted after trial 7.
+The others, one for each workload, are whole but for their captures and logs.
 """
 
 import json
@@ -13,7 +14,7 @@ import pandas as pd
 import pytest
 from laglab.emulator import load_link_file
 from laglab.experiments import load_study
-from laglab.harness import open_run
+from laglab.harness import open_run, run_study
 
 KEPT = Path(__file__).parent
 FILES = KEPT / "files-1"
@@ -53,6 +54,15 @@ def test_a_run_is_resumed_by_its_study_file(folder, tmp_path, laglab):
     assert after.trials["faithful"].tolist() == [True] * 9
     assert all(attempt in after.attempts for attempt in before)
     assert {attempt.trial for attempt in after.attempts if attempt not in before} == {1, 8, 9}
+
+
+@pytest.mark.parametrize("kept", sorted(KEPT.glob("run-1-*")), ids=lambda path: path.name)
+def test_a_run_of_each_workload_still_matches_its_study(kept, tmp_path, program):
+    if "openarena" in kept.name:
+        program("openarena")
+    before = open_run(shutil.copytree(kept, tmp_path / "run"))
+    (tmp_path / "study.toml").write_text(before.facts["source"])
+    assert run_study(tmp_path / "study.toml", before.folder, resume=True).attempts == before.attempts
 
 
 def test_a_study_file_means_what_it_meant(laglab):
