@@ -1,7 +1,5 @@
 """Reading a table's column in the role that a question gives it: latency, outcome, factor or order."""
 
-import unicodedata
-
 import numpy as np
 import pandas as pd
 
@@ -94,14 +92,10 @@ def is_numeric(table: Table, column: str) -> bool:
 
 
 def read_names(table: Table, column: str) -> np.ndarray:
-    """Subjects, matches or categories. Spellings as near as `Bo`, `bo` and `Bo.` may be one or two, and are refused."""
-    names, first = table.text(column), dict[str, str]()
-    for name in pd.unique(names):
-        other = first.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip("."), name)
-        if other != name and not is_trials_table(table):
-            place = table.place(int(np.argmax(names == name)), column)
-            raise InputError(f"{place}: {name!r} and {other!r} may be one or two; spell them alike, or further apart")
-    return names
+    """Subjects, matches or categories."""
+    if not is_trials_table(table):
+        table.refuse_lookalikes(column)
+    return table.text(column)
 
 
 def read_order(table: Table, column: str) -> np.ndarray:

@@ -78,7 +78,8 @@ def _states(table: Table, rtt_ms: np.ndarray) -> np.ndarray:
 
 def _clients(table: Table) -> np.ndarray | str:
     if table.find(*CLIENT_COLUMNS) or not table.find("retries"):
-        return names_in(table, table.column(*CLIENT_COLUMNS))
+        table.refuse_lookalikes(column := table.column(*CLIENT_COLUMNS))
+        return names_in(table, column)
     if "file" in table.columns and len(set(table.text("file"))) > 1:
         raise InputError(
             f"{table.source} mixes several of qstat's files, and names no client; give the files themselves"

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -104,6 +105,17 @@ class Table:
             decimal=self.decimal,
             likely_decimal=lambda: self._likely_decimal(column),
         )
+
+    def refuse_lookalikes(self, column: str) -> None:
+        """Names as near as `Bo`, `bo` and `Bo.` may be one or two."""
+        names, first = self.text(column), dict[str, str]()
+        for name in pd.unique(names):
+            other = first.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip("."), name)
+            if other != name:
+                place = self.place(int(np.argmax(names == name)), column)
+                raise InputError(
+                    f"{place}: {name!r} and {other!r} may be one or two; spell them alike, or further apart"
+                )
 
     def _likely_decimal(self, column: str) -> str | None:
         """What the rest of the file says about a column whose every mark has three digits after it."""

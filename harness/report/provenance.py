@@ -136,9 +136,8 @@ def _delivery(run: Run, queues: pd.DataFrame) -> pd.DataFrame:
             "direction": own["direction"].iloc[0],
             "packets": own["sent"].sum(),
             "requested (ms)": own["requested_ms"].mean(),
-            "median (ms)": own["median_ms"]
-            .astype(float)
-            .mean(),  # over the same links, which may differ, as the request
+            # Over the same links as the request, since they may differ.
+            "median (ms)": own["median_ms"].astype(float).mean(),
             "jitter (ms)": own["sd_ms"].astype(float).median(),
             "lost (%)": (own["loss_pct"] * own["sent"]).sum() / own["sent"].sum(),
             "reordered (%)": (own["reordered_pct"].astype(float) * own["sent"]).sum() / own["sent"].sum(),

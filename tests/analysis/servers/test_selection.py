@@ -134,3 +134,9 @@ def test_a_space_that_does_not_break_makes_no_second_server():
 def test_the_legend_counts_servers_that_have_no_point():
     figure = zones_figure(ranked(observed(near=[10, 20], dead=[None, None])), Thresholds(200, 100, 400, 300))
     assert [text.get_text() for text in figure.legends[0].texts[:3]] == ["good (1)", "okay (0)", "bad (1, 0 drawn)"]
+
+
+def test_clients_whose_names_differ_only_in_case_are_refused(tmp_path):
+    (tmp_path / "p.csv").write_text("client,server,rtt_ms\nAnn,a,10\nANN,b,20\n")
+    with pytest.raises(InputError, match="'ANN' and 'Ann' may be one or two"):
+        select_servers(tmp_path / "p.csv")
