@@ -191,7 +191,7 @@ def _characterise(
     if not 0 < idle_s < 1e9:
         raise CaptureError("the silence that ends an active period must be longer than zero")
     total = len(table["status"])
-    warnings = [*attrs.get("warnings", []), *capture_warnings(table)]
+    warnings = [*attrs.get("warnings", []), *capture_warnings(table, addresses.categories)]
     twice = seen_twice(table)
     if duplicates := np.count_nonzero(twice):
         fate = "were left out" if wanted.drop_duplicates else "inflate counts and rates; --drop-duplicates omits them"

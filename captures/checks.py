@@ -11,13 +11,24 @@ from .table import CHUNK
 from .wording import counted
 
 ETHERNET_MTU = 1500
+# What marks a synthetic capture: addresses reserved for documentation, and a date that is no real game's.
+SYNTHETIC_CLIENT, SYNTHETIC_SERVER = "192.0.2.2", "192.0.2.1"
+SYNTHETIC_START_NS = 946_684_800 * 10**9
+_DAY_NS = 86_400 * 10**9
 _ACROSS_INTERFACES_NS = 10**9
 _ON_ONE_INTERFACE_NS = 5 * 10**6
 _OVERLAP = 1 << 16
 
 
-def capture_warnings(table: Columns) -> list[str]:
+def _is_synthetic(time_ns: np.ndarray, addresses: pd.Index) -> bool:
+    is_between_ours = len(addresses) == 2 and set(addresses) == {SYNTHETIC_CLIENT, SYNTHETIC_SERVER}
+    return is_between_ours and len(time_ns) > 0 and abs(int(time_ns[0]) - SYNTHETIC_START_NS) < _DAY_NS
+
+
+def capture_warnings(table: Columns, addresses: pd.Index) -> list[str]:
     warnings = []
+    if _is_synthetic(table["time_ns"], addresses):
+        warnings.append("this is generated traffic, not a recording: it has a synthetic capture's addresses and date")
     whole = (table["status"] == c.OK) & (table["fragment"] == c.WHOLE)
     if large := np.count_nonzero(whole & (table["ip_bytes"] > ETHERNET_MTU)):
         warnings.append(

@@ -11,16 +11,15 @@ from scapy.layers.inet import IP, TCP, UDP, fragment
 from scapy.layers.l2 import Ether
 from scapy.utils import checksum
 
-from .checks import ETHERNET_MTU
+from .checks import ETHERNET_MTU, SYNTHETIC_CLIENT, SYNTHETIC_SERVER, SYNTHETIC_START_NS
 from .columns import ACK, PSH, SYN
 from .links import ETHERNET
 from .model import TrafficModel
 from .pcap import write_pcap
 from .schedule import Schedule, draw_schedule
 
-CLIENT, SERVER = "192.0.2.2", "192.0.2.1"
+CLIENT, SERVER = SYNTHETIC_CLIENT, SYNTHETIC_SERVER
 _MACS = {CLIENT: "02:00:00:00:00:02", SERVER: "02:00:00:00:00:01"}
-_START_NS = 946_684_800 * 10**9  # the year 2000: a date that nobody takes for a real game's
 _HANDSHAKE_STEP_NS = 100_000
 _SEGMENT_BYTES = ETHERNET_MTU - 40
 _IP_AT, _TCP_AT = 14, 34
@@ -34,7 +33,7 @@ def write_synthetic(model: TrafficModel, path: Path | str, *, duration_s: float 
     frames = _frames(draw_schedule(model, duration_s, seed))
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with open(path, "wb") as file:
-        write_pcap(file, ETHERNET, ((_START_NS + time_ns, frame, len(frame)) for time_ns, frame in frames))
+        write_pcap(file, ETHERNET, ((SYNTHETIC_START_NS + at_ns, frame, len(frame)) for at_ns, frame in frames))
 
 
 def _frames(schedule: Schedule) -> Iterator[tuple[int, bytes]]:

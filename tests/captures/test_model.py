@@ -40,7 +40,8 @@ def test_a_synthetic_capture_has_the_distributions_of_the_one_that_was_modelled(
     made = characterise_capture(synthesise(model, tmp_path / "made", 200))
     assert stats.ks_2samp(made.gaps_ms(0), real.gaps_ms(0)).statistic < 0.03
     assert stats.ks_2samp(made.packets_of(0)["payload_bytes"], sizes).statistic < 0.03
-    assert (made.flows["direction"].tolist(), made.warnings) == (["down"], [])
+    assert made.flows["direction"].tolist() == ["down"]
+    assert (real.warnings, [warning[:25] for warning in made.warnings]) == ([], ["this is generated traffic"])
 
 
 @pytest.mark.parametrize("protocol", ["udp", "tcp"])

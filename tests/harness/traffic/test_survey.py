@@ -23,7 +23,8 @@ def test_a_folder_is_searched_by_content(games):
         (games / name).write_text("no capture")
     found = survey_captures([games, games / "a1.pcap"])
     assert len(found.captures) == 7
-    assert found.warnings == [f"skipped as empty, or neither pcap nor pcapng: {games / 'broken.pcap'}"]
+    assert found.warnings[0] == f"skipped as empty, or neither pcap nor pcapng: {games / 'broken.pcap'}"
+    assert ["is generated traffic" in warning for warning in found.warnings[1:]] == [True] * 7
 
 
 def test_labels_are_compared_with_captures_and_not_packets_as_observations(games):
@@ -66,7 +67,7 @@ def test_a_manifest_chooses_the_client_and_the_time_window(games):
     assert found.summary.query("direction == 'down'")["packets"].tolist() == [50, 20, 0, 110]
     assert str(found.summary["sport"][0]) == "27960"
     assert "leaves out: b2.pcap, b3.pcap" in found.warnings[0]
-    assert "a3: no TCP or UDP packet matches" in found.warnings[1]
+    assert any("a3: no TCP or UDP packet matches" in warning for warning in found.warnings)
 
 
 @pytest.mark.parametrize(
