@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 # It stands in for a game: real packets, each with words that must not be kept.
+# Its source spells them in lower case, since a traceback in its log quotes the line at which it was stopped.
 GAME = """
 import socket, sys, time
 udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -19,7 +20,7 @@ if len(sys.argv) == 1:
         udp.sendto(*udp.recvfrom(999))
 print("joined", sys.argv[1], flush=True)
 for number in range(10**6):
-    udp.sendto(b"PRIVATE CHAT %d" % number, (sys.argv[1], 9000))
+    udp.sendto((b"private chat %d" % number).upper(), (sys.argv[1], 9000))
     time.sleep(0.02)
 """
 LAUNCH = """
