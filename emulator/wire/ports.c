@@ -32,10 +32,13 @@
 
 /* Frames wait for us in the plain socket's queue, which is ready at once and takes memory only as they come. A ring is
  * slow to make and to close, but a frame in it costs us a third less. So a port makes one only in heavy traffic, or
- * where the kernel allows the queue too little room. The two sockets then share the side's frames as a fanout group. */
+ * where the kernel allows the queue too little room. The two sockets then share the side's frames as a fanout group.
+ *
+ * Closing a socket takes an RCU grace period, so the plain one also sends, until traffic is heavy. A socket that is
+ * bound to the way out then takes over, which spares the kernel a lookup for each frame. */
 struct port {
-    int plain, ring_in;        /* sockets. The plain one also sends, since closing each takes an RCU grace period. */
-    int side_index, out_index; /* interfaces */
+    int plain, ring_in, bound_out; /* sockets. The last two are -1 until they are needed. */
+    int side_index, out_index;     /* interfaces */
     int ip_offset, buffer_bytes, frame_size, frames, next, queued;
     int64_t window, window_frames; /* the latest HEAVY_WINDOW_NS, and the frames that came in it */
     enum { NO_RING, MAKING_RING, RING_TRIED } stage;
@@ -45,8 +48,7 @@ struct port {
 };
 
 static struct port ports[MAX_PORTS];
-static struct pollfd waits[1 + 2 * MAX_PORTS];        /* the descriptor of `await`, then the sockets that receive */
-static struct port *waiting_ports[1 + 2 * MAX_PORTS]; /* whose each of those sockets is */
+static struct pollfd waits[1 + 2 * MAX_PORTS]; /* the descriptor of `await`, each port's plain socket, then the rings */
 static int port_count, wait_count = 1;
 
 union control_message {
@@ -81,12 +83,24 @@ static bool enlarge_queue(int fd, int buffer_bytes) {
     return granted >= buffer_bytes / 2;
 }
 
+static void enlarge_send_buffer(int fd) {
+    if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, SEND_BUFFER_BYTES))
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_BYTES);
+}
+
+static void open_bound_out(struct port *port) {
+    struct sockaddr_ll out = {AF_PACKET, .sll_ifindex = port->out_index};
+    port->bound_out = packet_socket();
+    enlarge_send_buffer(port->bound_out);
+    /* This fails only if the interface is gone, and then so does each send, which counts its frame as dropped. */
+    bind(port->bound_out, (struct sockaddr *)&out, sizeof out);
+}
+
 /* Receive the side's frames, as a member of a fanout group. With no program, its first member gets them all. */
 static void listen_to_side(struct port *port, int fd, int group) {
     struct sockaddr_ll side = {AF_PACKET, .sll_protocol = htons(ETH_P_ALL), .sll_ifindex = port->side_index};
     must(!bind(fd, (struct sockaddr *)&side, sizeof side), "bind to an interface");
     must(set_option(fd, SOL_PACKET, PACKET_FANOUT, group), "join a fanout group");
-    waiting_ports[wait_count] = port;
     waits[wait_count++] = (struct pollfd){.fd = fd, .events = POLLIN};
 }
 
@@ -147,7 +161,8 @@ static void switch_to_ring(struct port *port) {
 
 void open_port(int side, int out, int mtu, bool ethernet, int buffer_bytes) {
     struct port *port = &ports[port_count++];
-    *port = (struct port){.ring_in = -1, .side_index = side, .out_index = out, .ip_offset = ethernet ? ETH_HLEN : 0};
+    *port = (struct port){.ring_in = -1, .bound_out = -1, .side_index = side, .out_index = out};
+    port->ip_offset = ethernet ? ETH_HLEN : 0;
     port->buffer_bytes = buffer_bytes;
     port->frame_size = 2048;
     while (port->frame_size < mtu + 128) port->frame_size *= 2;
@@ -156,8 +171,7 @@ void open_port(int side, int out, int mtu, bool ethernet, int buffer_bytes) {
     port->plain = packet_socket();
     must(set_option(port->plain, SOL_SOCKET, SO_TIMESTAMPNS, 1), "have frames stamped");
     must(set_option(port->plain, SOL_PACKET, PACKET_AUXDATA, 1), "ask for VLAN tags");
-    if (!set_option(port->plain, SOL_SOCKET, SO_SNDBUFFORCE, SEND_BUFFER_BYTES))
-        set_option(port->plain, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_BYTES);
+    enlarge_send_buffer(port->plain);
     set_option(port->plain, SOL_SOCKET, SO_TIMESTAMPING, SOF_TIMESTAMPING_OPT_TSONLY);
     bool has_room = enlarge_queue(port->plain, buffer_bytes);
     listen_to_side(port, port->plain, (PACKET_FANOUT_CBPF | PACKET_FANOUT_FLAG_UNIQUEID) << 16);
@@ -258,14 +272,16 @@ static int receive_plain(struct link *link, struct port *port, int most) {
     return count;
 }
 
-/* Given the frames that just came: begin a ring if they make the traffic heavy, or switch to one that is ready. */
+/* Given the frames that just came: equip the port if they make its traffic heavy, or switch to a ring that is ready. */
 static void follow_traffic(struct link *link, struct port *port, int frames) {
     void *made;
-    if (port->stage == NO_RING) {
+    if (port->bound_out < 0) {
         int64_t window = now_ns() / HEAVY_WINDOW_NS;
         port->window_frames = window == port->window ? port->window_frames + frames : frames;
         port->window = window;
-        if (port->window_frames >= HEAVY_FRAMES) begin_ring(port);
+        if (port->window_frames < HEAVY_FRAMES) return;
+        open_bound_out(port);
+        if (port->stage == NO_RING) begin_ring(port);
     } else if (port->stage == MAKING_RING && !pthread_tryjoin_np(port->ring_maker, &made)) {
         port->stage = RING_TRIED;
         if (!made) return;
@@ -294,15 +310,17 @@ static void take_errors(int fd) {
     check_side(error);
 }
 
+/* A ring is read without asking the kernel, since polling it takes a lock that the arriving frames need. */
 int receive(struct link *link) {
     int total = 0;
-    if (poll(waits + 1, wait_count - 1, 0) <= 0) return 0;
-    for (int i = 1; i < wait_count; i++) {
-        if (waits[i].revents & POLLERR) take_errors(waits[i].fd);
-        if (!(waits[i].revents & POLLIN)) continue;
-        struct port *port = waiting_ports[i];
-        int frames = waits[i].fd == port->ring_in ? receive_ring(link, port) : receive_plain(link, port, 4 * BATCH);
-        follow_traffic(link, port, frames);
+    if (poll(waits + 1, port_count, 0) < 0) return 0;
+    for (int i = 0; i < port_count; i++) {
+        struct port *port = &ports[i];
+        short events = waits[1 + i].revents;
+        if (events & POLLERR) take_errors(port->plain);
+        int frames = events & POLLIN ? receive_plain(link, port, 4 * BATCH) : 0;
+        if (port->ring) frames += receive_ring(link, port);
+        if (frames) follow_traffic(link, port, frames);
         total += frames;
     }
     return total;
@@ -314,9 +332,12 @@ static void flush(struct link *link, struct port *port, bool timed) {
     struct mmsghdr messages[BATCH];
     struct iovec frames[BATCH];
     struct sockaddr_ll out = {AF_PACKET, .sll_ifindex = port->out_index};
+    bool is_bound = port->bound_out >= 0 && !timed; /* timestamps come back on the plain socket */
+    int sender = is_bound ? port->bound_out : port->plain;
+    struct sockaddr_ll *to = is_bound ? NULL : &out;
     for (int i = 0; i < port->queued; i++) {
         frames[i] = (struct iovec){port->batch[i]->frame, port->batch[i]->length};
-        messages[i] = (struct mmsghdr){.msg_hdr = {&out, sizeof out, .msg_iov = &frames[i], .msg_iovlen = 1}};
+        messages[i] = (struct mmsghdr){.msg_hdr = {to, sizeof out, .msg_iov = &frames[i], .msg_iovlen = 1}};
     }
     if (timed) {
         memcpy(CMSG_DATA(&control.head), &(int){SOF_TIMESTAMPING_TX_SOFTWARE}, sizeof(int));
@@ -324,7 +345,7 @@ static void flush(struct link *link, struct port *port, bool timed) {
         messages[0].msg_hdr.msg_controllen = CMSG_SPACE(sizeof(int));
     }
     for (int done = 0; done < port->queued;) {
-        int sent = sendmmsg(port->plain, messages + done, port->queued - done, MSG_DONTWAIT);
+        int sent = sendmmsg(sender, messages + done, port->queued - done, MSG_DONTWAIT);
         if (sent <= 0) link->dropped++;
         done += sent > 0 ? sent : 1; /* a frame that cannot be sent is skipped */
     }
