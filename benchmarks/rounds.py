@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from laglab.captures import count_rounds
+from laglab.captures.rounds.spacing import with_pacing_from_levels
 from laglab.experiments import wait_listening
 from laglab.harness import LiveLink, open_link
 
@@ -127,13 +128,14 @@ def measure(name: str, rtt_ms: int, capture: Path) -> float:
     return min(times_s)
 
 
-def compare(name: str, folder: Path, rtts_ms: tuple[int, int] = (100, 800)) -> tuple[list[int | None], float]:
-    """A client's count at each round trip, and the slope of its time between them."""
-    counts, times_s = [], []
+def compare(name: str, folder: Path, rtts_ms: tuple[int, int] = (100, 800)) -> tuple[list[str], float]:
+    """A client's count and pacing at each round trip, and the slope of its time between them."""
+    paths, times_s = [], []
     for rtt_ms in rtts_ms:
         capture = folder / f"{name.replace('/', '')} at {rtt_ms}.pcap"
         times_s.append(measure(name, rtt_ms, capture))
-        counts.append(count_rounds(capture, client="10.77.1.3", words=False).round_trips)
+        paths.append(count_rounds(capture, client="10.77.1.3", words=False))
+    counts = [f"{path.round_trips} + {with_pacing_from_levels(path, paths).paced_round_trips:.1f}" for path in paths]
     return counts, 1000 * (times_s[1] - times_s[0]) / (rtts_ms[1] - rtts_ms[0])
 
 
@@ -141,4 +143,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as captures:
         for client in sys.argv[1:] or CLIENTS:
             found, slope = compare(client, Path(captures))
-            print(f"{client}: counted {found}, slope {slope:.1f}", flush=True)
+            print(f"{client}: counted {' and '.join(found)}, slope {slope:.1f}", flush=True)

@@ -22,4 +22,5 @@ from .record.recording import record_capture as record_capture
 from .rounds.counting import count_rounds as count_rounds
 from .rounds.rounds import CriticalPath as CriticalPath
 from .rounds.rounds import Round as Round
+from .rounds.rounds import Spacing as Spacing
 from .selection import Selection as Selection

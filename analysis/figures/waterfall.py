@@ -5,12 +5,13 @@ from collections import Counter
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ...captures.rounds.rounds import NAMES, CriticalPath
+from ...captures.rounds.rounds import NAMES, PACING, CriticalPath
 from ...captures.rounds.waits import RoundKind
 from .style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, drawing, label
 
 _MOST_ROWS = 30
 _FAINT = "#d0d0d0"
+_PACED_FILL = {"facecolor": GREY, "hatch": "||", "edgecolor": "white"}
 _FILLS = {
     RoundKind.DNS: (GREEN, ""),
     RoundKind.TCP_HANDSHAKE: (ORANGE, ""),
@@ -47,6 +48,9 @@ def waterfall_figure(path: CriticalPath) -> Figure:
             colour, hatch = _FILLS[kind]
             spans = [(each.start_ms, each.end_ms - each.start_ms) for each in own]
             axes.broken_barh(spans, (row - 0.36, 0.72), facecolor=colour, hatch=hatch, edgecolor="white", lw=edge)
+        for number in {each.connection for each in path.paced} & set(rows):
+            spans = [(each.start_ms, each.end_ms - each.start_ms) for each in path.paced if each.connection == number]
+            axes.broken_barh(spans, (rows[number] - 0.36, 0.72), lw=edge, **_PACED_FILL)
         for place, each in drawn:
             if each.end_ms - each.start_ms > end_ms * (len(str(place)) + 1) / 70:  # its number fits
                 middle_ms = (each.start_ms + each.end_ms) / 2
@@ -59,6 +63,8 @@ def waterfall_figure(path: CriticalPath) -> Figure:
             Patch(facecolor=_FILLS[kind][0], hatch=_FILLS[kind][1], edgecolor="white", label=NAMES[kind])
             for kind in dict.fromkeys(each.kind for _, each in drawn)
         ]
+        if path.paced:
+            keys.append(Patch(label=f"{PACING}, {path.paced_round_trips:.1f} round trips", **_PACED_FILL))
         if sum(len(path.connections[number].waits_ms) for number in rows) > len(drawn):
             keys.append(Patch(facecolor=_FAINT, label="off the critical path"))
         figure.legend(handles=keys, loc="outside lower center", ncols=4)

@@ -27,6 +27,7 @@ from .program import critical_path
 from .protocols import recognised_rules
 from .quic import without_overhead
 from .rounds import LEAST_RTT_MS, ConnectionSpan, CriticalPath, Round
+from .spacing import find_spacings
 from .steady import is_steady
 from .timing import MS, is_near_server, time_paths, without_needless_syns
 from .waits import RoundKind, Wait
@@ -98,7 +99,8 @@ def _as_result(conversations: Sequence[Conversation], chain: Sequence[Wait], wor
         for each in conversations
     ]
     busiest = Counter(each.connection for each in rounds).most_common(1)[0][0] if rounds else 0
-    return CriticalPath(len(rounds), rounds, spans, conversations[busiest].timing.least_ns / MS)
+    spacings = list(find_spacings(conversations, chain, origin_ns))
+    return CriticalPath(len(rounds), rounds, spans, conversations[busiest].timing.least_ns / MS, spacings=spacings)
 
 
 def _doubts(conversations: Sequence[Conversation], found: CriticalPath) -> Iterator[str]:

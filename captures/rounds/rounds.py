@@ -1,5 +1,6 @@
 """The round trips that a program waited for, as a result."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -19,7 +20,9 @@ NAMES = {
     RoundKind.NAGLE: "Nagle's algorithm",
     RoundKind.NAGLE_STALL: "Nagle and delayed ACK",
 }
+PACING = "paced sending"
 LEAST_RTT_MS = 1  # below it, a reply can come before the next request without being waited for
+_LEAST_PACED = 0.1  # round trips in all. Jitter can give less
 _LONGEST_CYCLE = 12
 _LEAST_REPEATS = 3
 
@@ -41,6 +44,19 @@ class Round:
     @property
     def name(self) -> str:
         return "server's greeting" if self.is_greeting else NAMES[self.kind]
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """Time on the critical path, beyond its rounds, in which full packets followed one another at intervals."""
+
+    after_round: int  # from 1
+    connection: int  # its place in `CriticalPath.connections`
+    start_ms: float
+    end_ms: float
+    round_trips: float  # how long the intervals were in all
+    interval_ms: float  # their mean, weighted by their lengths so that those within a burst hardly count
+    is_paced: bool  # known to grow with the round trip. Otherwise the cause may also be the link's rate, or a timer
 
 
 @dataclass(frozen=True)
@@ -77,6 +93,18 @@ class CriticalPath:
     rtt_ms: float | None = None  # the least to the server of most rounds
     client: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    spacings: Sequence[Spacing] = ()
+
+    @property
+    def paced(self) -> list[Spacing]:
+        """The spacings that are known to grow with the round trip, unless they come to next to nothing."""
+        paced = [each for each in self.spacings if each.is_paced]
+        return paced if sum(each.round_trips for each in paced) >= _LEAST_PACED else []
+
+    @property
+    def paced_round_trips(self) -> float:
+        """The time that pacing adds to `round_trips`."""
+        return math.fsum(each.round_trips for each in self.paced)
 
     def repeats(self) -> list[Repeat]:
         """The rounds, folded. Words that differ only in their numbers are the same."""
@@ -85,7 +113,8 @@ class CriticalPath:
     def as_json(self) -> dict[str, Any]:
         """What `laglab capture rounds --json` prints."""
         rounds = [{"name": each.name, **asdict(each), "kind": each.kind.value} for each in self.rounds]
-        return asdict(self) | {"rounds": rounds, "repeats": [asdict(each) for each in self.repeats()]}
+        repeats = [asdict(each) for each in self.repeats()]
+        return asdict(self) | {"rounds": rounds, "repeats": repeats, "paced_round_trips": self.paced_round_trips}
 
 
 def fold(keys: Sequence[object]) -> list[Repeat]:

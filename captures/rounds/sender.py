@@ -11,7 +11,7 @@ from .connections import QUIC_INITIAL_BYTES, SeenPacket
 from .timing import MS, PathTiming
 from .waits import RoundKind, Wait
 
-_INITIAL_WINDOW = 10  # packets (RFC 6928)
+INITIAL_WINDOW = 10  # packets (RFC 6928)
 _ETHERNET_SEGMENT = 1448  # bytes
 _GROWTH = 1.4  # slow start sends from 1.5 to 2 times as much in each round trip
 _DELAYED_ACK_NS = 30 * MS  # the shortest timer in common use is Linux's, of 40 ms
@@ -19,9 +19,17 @@ _RECENT = 8  # packets that show a sender's pace
 _WAITS_FOR_WINDOW = (RoundKind.SLOW_START, RoundKind.WINDOW, RoundKind.RETRANSMISSION)
 
 
+@dataclass(frozen=True)
+class Flight:
+    """One side's packets that come after the same wait."""
+
+    packets: list[SeenPacket]
+    waited_for_window: bool
+
+
 @dataclass
 class Sender:
-    """What one side has sent so far. A flight is the packets that come after the same wait."""
+    """What one side has sent so far."""
 
     timing: PathTiming
     times_ns: list[int]  # of all its packets with data, those to come too
@@ -29,7 +37,8 @@ class Sender:
     no_nagle_from_ns: float  # when it first had two small packets in flight, which Nagle's algorithm forbids
     is_tcp: bool
     after: Wait | None = None  # the wait that its latest flight came after
-    flight: list[SeenPacket] = field(default_factory=list)
+    flights: list[Flight] = field(default_factory=list)  # all but any that came after no wait
+    flight: list[SeenPacket] = field(default_factory=list)  # the packets of the latest
     earlier_flight: int = 0  # the packets of the flight before, if that filled the window
     highest: int = 0  # in sequence space
     pauses_ns: tuple[int, int] = (0, 0)  # the two longest of this flight that the other side did not end
@@ -51,6 +60,7 @@ class Sender:
             is_window = after is not None and after.kind in (RoundKind.SLOW_START, RoundKind.WINDOW)
             self.earlier_flight = len(self.flight) if is_window else 0
             self.after, self.flight, self.pauses_ns = after, [], (0, 0)
+            self.flights.append(Flight(self.flight, waited_for_window=is_window))
         self.flight.append(packet)
         self.highest = max(self.highest, packet.end)
 
@@ -69,13 +79,17 @@ class Sender:
         self.pauses_ns = longest_ns, second_ns
 
     def _has_paused(self, packet: SeenPacket) -> bool:
-        """Whether the link fell idle. Packets that queue at a bottleneck wait for it, and not for an ACK."""
+        """Whether the link fell idle. Packets that queue at a bottleneck wait for it, and not for an ACK.
+
+        Nor do those that come after the same pause as earlier ones of their flight, as on a timer.
+        """
         pause_ns = self.pause_ns(packet)
         if pause_ns <= self.timing.least_ns // 8:
             return False
         recent = self.flight[-_RECENT:]
         gaps_ns = [b.time_ns - a.time_ns for a, b in pairwise(recent)]
-        return pause_ns > 3 * median_low(gaps_ns or [0])
+        is_usual = any(math.isclose(pause_ns, gap_ns, rel_tol=0.15) for gap_ns in gaps_ns)
+        return pause_ns > 3 * median_low(gaps_ns or [0]) and not is_usual
 
     def _speeds_up(self, packet: SeenPacket) -> bool:
         """Whether the next round trip has many more packets than the last. A paced slow start never pauses."""
@@ -85,7 +99,7 @@ class Sender:
             bisect_left(self.times_ns, start_ns + span_ns) - bisect_left(self.times_ns, start_ns)
             for start_ns in (packet.time_ns - rtt_ns, packet.time_ns)
         )
-        return before >= _INITIAL_WINDOW // 2 and coming >= _GROWTH * before
+        return before >= INITIAL_WINDOW // 2 and coming >= _GROWTH * before
 
     def seen_until_ns(self, packet: SeenPacket) -> int:
         """The last moment at which the client can have sent what this packet of the server's answers.
@@ -103,7 +117,7 @@ class Sender:
         had_more = self.flight[-1].size >= self.full_size
         if not (self._has_paused(packet) or (had_more and self._speeds_up(packet))):
             return None
-        filled_window = is_prompt and len(self.flight) >= _INITIAL_WINDOW and not self._is_dripping(packet)
+        filled_window = is_prompt and len(self.flight) >= INITIAL_WINDOW and not self._is_dripping(packet)
         if not (had_more or filled_window):
             return None
         if self._is_held_tail(packet):
@@ -120,12 +134,12 @@ class Sender:
             return False
         may_be_small_window = self.after is not None and self.after.kind in _WAITS_FOR_WINDOW
         segments = sum(math.ceil(sent.size / self.full_size) for sent in self.flight)  # offload joins them
-        has_room = segments < _INITIAL_WINDOW and not may_be_small_window
+        has_room = segments < INITIAL_WINDOW and not may_be_small_window
         return has_room and any(0 < sent.size < self.full_size for sent in self.flight)
 
     def _is_dripping(self, packet: SeenPacket) -> bool:
         """Whether this flight has had such a pause already, when no ACK can have ended it."""
-        recent = self.flight[-4 * _INITIAL_WINDOW :]
+        recent = self.flight[-4 * INITIAL_WINDOW :]
         longest_ns = max((b.time_ns - a.time_ns for a, b in pairwise(recent)), default=0)
         return self.pause_ns(packet) < 2 * longest_ns
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from laglab.units import significant
 from laglab.wording import counted
 
-from ....captures.rounds.rounds import CriticalPath, Repeat, Round
+from ....captures.rounds.rounds import PACING, CriticalPath, Repeat, Round
 from ....captures.rounds.waits import RoundKind
 from ..page import Notice, Part, Picture, ResultPage, Section, Verbatim
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 TITLE = "Round trips"
 STEADY = "This is a steady stream, as in a game: it sends by a clock and waits for no round trips, so it gets no count."
 _MOST_LINES = 60
+_LEAST_UNEXPLAINED = 0.5  # round trips
 _TO_A_SERVER = (RoundKind.DNS, RoundKind.TCP_HANDSHAKE, RoundKind.QUIC_HANDSHAKE)
 
 
@@ -63,8 +64,16 @@ def _rows(path: CriticalPath, repeat: Repeat, *, names_server: bool) -> Iterator
             yield "", f"  {name}", detail
 
 
+def _pacing_row(path: CriticalPath) -> tuple[str, str, str]:
+    first, *others = path.paced
+    where = f"after round {first.after_round}"
+    if others:
+        where = f"{len(path.paced):,} times, from round {first.after_round} on"
+    return f"+{path.paced_round_trips:.1f}", PACING, where
+
+
 def round_lines(path: CriticalPath) -> list[str]:
-    """The rounds in order, with repeats folded."""
+    """The rounds in order, with repeats folded, and then what pacing adds."""
     names_server = len({each.server for each in path.rounds if each.kind is not RoundKind.DNS}) > 1
     rows = []
     for repeat in path.repeats():
@@ -72,6 +81,8 @@ def round_lines(path: CriticalPath) -> list[str]:
             rows.append((f"{repeat.first} to {len(path.rounds)}", "and so on", ""))
             break
         rows += _rows(path, repeat, names_server=names_server)
+    if path.paced:
+        rows.append(_pacing_row(path))
     numbers_width, name_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
     return [f"  {numbers:>{numbers_width}}  {name:<{name_width}}  {detail}".rstrip() for numbers, name, detail in rows]
 
@@ -101,11 +112,15 @@ def path_parts(path: CriticalPath, figure_name: str = "waterfall") -> list[Part]
         return waterfall_figure(path)
 
     in_turn = ", one after another" if path.round_trips > 1 else ""
+    if path.paced:
+        in_turn += f", and {path.paced_round_trips:.1f} more while the sender paces its data"
     caption = (
         "A row for each connection, or for the 30 that matter most. Coloured bars are the round trips on the critical "
         "path. A bar lasts until its answer begins to arrive, so it includes the time that the server took to begin, "
         "as in waiting for other hosts. A gap is the rest of an answer arriving, or time that the client took."
     )
+    if path.paced:
+        caption += " In paced sending, the sender has data ready and spreads it over a part of the round trip."
     return [
         f"It waits for {counted(path.round_trips, 'round trip')}{in_turn}:",
         Verbatim("\n".join(round_lines(path))),
@@ -114,12 +129,23 @@ def path_parts(path: CriticalPath, figure_name: str = "waterfall") -> list[Part]
     ]
 
 
+def _unexplained_spacing(path: CriticalPath) -> list[str]:
+    round_trips = sum(each.round_trips for each in path.spacings if not each.is_paced)
+    if path.rtt_ms is None or round_trips < _LEAST_UNEXPLAINED:
+        return []
+    return [
+        f"Full packets also come at intervals for {significant(round_trips * path.rtt_ms, 2):,.0f} ms. The cause may "
+        "be the link's rate, a timer, or pacing, which alone grows with the round trip. A sweep can tell."
+    ]
+
+
 def capture_parts(path: CriticalPath) -> list[Part]:
     """The same, after what was found from the capture."""
     if path.rtt_ms is None:
         return path_parts(path)
     client = " and ".join(path.client)
-    return [f"The client is {client}, and its round trip is {significant(path.rtt_ms, 3):g} ms.", *path_parts(path)]
+    found = f"The client is {client}, and its round trip is {significant(path.rtt_ms, 3):g} ms."
+    return [found, *path_parts(path), *_unexplained_spacing(path)]
 
 
 def rounds_page(path: CriticalPath) -> ResultPage:

@@ -1,7 +1,7 @@
 """A run's round trips: the count from its captures, beside the slope that was fitted to its times."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_network
 from math import isclose
 
@@ -14,7 +14,8 @@ from laglab.wording import counted
 from ....analysis.regression.answer import Analysis
 from ....analysis.regression.formatting import interval
 from ....analysis.regression.intervals import Estimate
-from ....captures.rounds.rounds import CriticalPath
+from ....captures.rounds.rounds import PACING, CriticalPath
+from ....captures.rounds.spacing import with_pacing_from_levels
 from ...audit.rounds import captures_of, players_paths
 from ...network.model import Network
 from ...store.database import Attempt
@@ -81,6 +82,12 @@ def _has_peers(run: Run) -> bool:
     return any(isinstance(host, dict) and host.get("serve") and host.get("run") for host in hosts)
 
 
+def _with_pacing(trial: TrialRounds, trials: Sequence[TrialRounds]) -> TrialRounds:
+    """Let the other levels of latency show the pacing that a trial's own packets leave open."""
+    levels = [each.path for each in trials if each.variant == trial.variant]
+    return replace(trial, path=with_pacing_from_levels(trial.path, levels))
+
+
 def count_trials(run: Run) -> list[TrialRounds]:
     """One faithful trial of each condition, from the highest latency down, where waits show best.
 
@@ -122,7 +129,7 @@ def count_trials(run: Run) -> list[TrialRounds]:
         )
         found.append(counted_trial)
         first_paths.setdefault(variant, path)
-    return found
+    return [_with_pacing(each, found) for each in found]
 
 
 def time_slope(analysis: Analysis) -> TimeSlope | None:
@@ -137,13 +144,14 @@ def time_slope(analysis: Analysis) -> TimeSlope | None:
     return max(slopes, key=lambda each: each.round_trips.value, default=None)
 
 
-def beside_slope(counts: Sequence[int], slope: TimeSlope) -> str | Notice:
+def beside_slope(counts: Sequence[float], slope: TimeSlope) -> str | Notice:
     """They disagree if the slope's whole interval is more than half a round trip, and a tenth, from the counts."""
     estimate = slope.round_trips
     low, high = (estimate.low, estimate.high) if estimate.has_interval else (estimate.value, estimate.value)
     least, most = min(counts), max(counts)
     allowance = max(0.5, most / 10)
-    count = counted(most, "round trip") if least == most else f"{least} to {most} round trips"
+    ends = dict.fromkeys(f"{round(end, 1):g}" for end in (least, most))
+    count = counted(1, "round trip") if least == most == 1 else f"{' to '.join(ends)} round trips"
     both = f"The packets show {count}, and the slope of {slope.outcome} is {interval(estimate, 'round trips', '')}."
     if high < least - allowance:
         return Notice(
@@ -153,7 +161,7 @@ def beside_slope(counts: Sequence[int], slope: TimeSlope) -> str | Notice:
     if low > most + allowance:
         return Notice(
             f"{both} They disagree: the program may have waits that packets do not show, such as timeouts that grow "
-            "with the round trip, or a transfer that is paced by it."
+            "with the round trip."
         )
     slack = max(1, allowance)
     if not least - slack <= estimate.value <= most + slack:
@@ -164,6 +172,8 @@ def beside_slope(counts: Sequence[int], slope: TimeSlope) -> str | Notice:
 def _counts_table(run: Run, trials: Sequence[TrialRounds]) -> Listing:
     rows = [(each.condition, each.trial, each.rtt_ms, each.path.round_trips) for each in reversed(trials)]
     table = pd.DataFrame(rows, columns=["condition", "trial", "rtt_ms", "round trips"])
+    if any(each.path.paced for each in trials):
+        table[f"{PACING} (round trips)"] = [round(each.path.paced_round_trips, 2) for each in reversed(trials)]
     if own_axis_links(run):
         table = table.drop(columns="rtt_ms")
     caption = "The count in one trial of each condition. With no delay, who waits for whom cannot always be seen."
@@ -180,7 +190,8 @@ def by_variant(run: Run, trials: Sequence[TrialRounds]) -> list[list[TrialRounds
 
 def variant_check(run: Run, analysis: Analysis, trials: Sequence[TrialRounds]) -> list[str | Notice]:
     """One variant's counts beside its own slope, if they can be compared. `analysis` is that of the whole run."""
-    counts = [each.path.round_trips for each in trials if each.path.round_trips and not each.path.warnings]
+    paths = [each.path for each in trials if each.path.round_trips and not each.path.warnings]
+    counts = [len(path.rounds) + path.paced_round_trips for path in paths]
     if not counts or not time_slope(analysis) or not all(each.follows_axis for each in trials):
         return []
     slope = time_slope(analysis_where(run, analysis, other_levels(run, trials[0].trial)))

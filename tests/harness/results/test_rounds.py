@@ -65,6 +65,7 @@ def test_a_client_that_is_not_in_the_capture_is_refused(client):
     [
         ([3], (3.6, 3.4, 3.8), False),
         ([5], (6.06, 5.83, 6.28), True),
+        ([6.09, 6.1], (6.06, 5.83, 6.28), False),
         ([3], (5, 4.5, 5.5), True),
         ([61], (1, 0.9, 1.1), True),
         ([3], (9, 0, 18), False),
