@@ -16,7 +16,8 @@ from matplotlib.text import Text
 
 from .style import FONT_FAMILY
 
-_TICK_CHARACTERS = string.digits + ".e+-−%"  # ticks are labelled again at each drawing
+# Ticks are labelled again at each drawing, and with these most figures share one subset.
+_USUAL_CHARACTERS = frozenset(string.printable + "−–±×µ²…")
 
 
 def _write_subset(font_file: str, characters: str, path: Path) -> None:
@@ -34,16 +35,23 @@ def _write_subset(font_file: str, characters: str, path: Path) -> None:
 
 @contextmanager
 def small_font(figures: Sequence[Figure]) -> Iterator[None]:
-    """Within the block, the figures' text is set in a copy of their font that has only the glyphs which they use."""
+    """Within the block, each figure's text is set in a copy of its font that has only the usual glyphs and its own.
+
+    A PDF's bytes depend on that copy, which therefore depends on no other figure.
+    """
     whole_font = findfont(FontProperties(family=[FONT_FAMILY], style="normal", weight="normal"))
-    texts = [text for figure in figures for text in figure.findobj(Text) if text.get_text()]
-    texts = [text for text in texts if findfont(text.get_fontproperties()) == whole_font]
+    subsets: dict[frozenset[str], Path] = {}  # by their characters
     # matplotlib keeps the file open, and Windows will not delete it then.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "subset.ttf")
-        _write_subset(str(whole_font), _TICK_CHARACTERS + "".join(text.get_text() for text in texts), path)
-        for text in texts:
-            text.get_fontproperties().set_file(path)
+        for figure in figures:
+            texts = [text for text in figure.findobj(Text) if text.get_text()]
+            texts = [text for text in texts if findfont(text.get_fontproperties()) == whole_font]
+            characters = _USUAL_CHARACTERS.union(*(text.get_text() for text in texts))
+            if characters not in subsets:
+                subsets[characters] = Path(folder, f"subset-{len(subsets)}.ttf")
+                _write_subset(str(whole_font), "".join(characters), subsets[characters])
+            for text in texts:
+                text.get_fontproperties().set_file(subsets[characters])
         try:
             yield
         finally:

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,11 @@ def _measuring_text() -> Iterator[None]:
         yield
 
 
+def _no_layout_by_default() -> AbstractContextManager[None]:
+    """Setting a figure's layout engine to None gives it the default one, and `savefig` does that as it ends."""
+    return matplotlib.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False})
+
+
 def fix_layout(figure: Figure) -> None:
     """Solve the layout and keep it. A figure with a layout engine solves it again, and draws twice, at every saving."""
     engine = figure.get_layout_engine()
@@ -35,15 +40,15 @@ def fix_layout(figure: Figure) -> None:
     FigureCanvasAgg(figure)  # it keeps one renderer, which remembers the size of each text
     with _measuring_text():
         engine.execute(figure)
-    with matplotlib.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
-        figure.set_layout_engine(None)  # which means the default; "none" would leave an engine that does nothing
+    with _no_layout_by_default():
+        figure.set_layout_engine(None)  # "none" would leave an engine that does nothing
 
 
 def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
     """The content of a file of that format. The figure's axes stay where they are from now on."""
     fix_layout(figure)
     out = io.BytesIO()
-    with _measuring_text():
+    with _measuring_text(), _no_layout_by_default():
         figure.savefig(out, format=kind, dpi=dpi, metadata=_UNDATED[kind])
     return out.getvalue()
 

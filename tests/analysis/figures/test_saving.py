@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
+from laglab.analysis.figures.saving import render
 from laglab.analysis.figures.style import drawing, styled
 from laglab.harness.report.exports import figure_files
 from laglab.harness.results.page import Picture
@@ -39,3 +40,9 @@ def test_a_figure_has_the_same_bytes_whichever_formats_came_before():
     alone = figure_files({"a": Picture("a", draw, "")}, ["svg"])
     first, second = (figure_files({"a": Picture("a", draw, "")}, ["pdf", "svg"]) for _ in range(2))
     assert first == second and first["a.svg"] == alone["a.svg"]
+
+
+def test_a_figure_is_laid_out_once_for_all_its_formats():
+    figure = draw()
+    render(figure, "svg")
+    assert figure.get_layout_engine() is None
