@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from laglab.files import write_atomically
 
-from ...analysis.figures.fonts import small_font
-from ...analysis.figures.saving import fix_layout
 from ...analysis.tables import csv_text, latex_text
 from ..results.page import Listing, Picture, ResultPage, listings_in, pictures_in
 from ..store.written import WriteFile
+from .rendering import render_pictures
 
+EXPORTED_FORMATS = ("pdf", "svg")
 _LONGEST_NAME = 80
 _Named = TypeVar("_Named", Picture, Listing)
 
@@ -30,13 +30,7 @@ def by_file_name(parts: Iterable[_Named]) -> dict[str, _Named]:
 
 def figure_files(pictures: Mapping[str, Picture], kinds: Sequence[str]) -> dict[str, bytes]:
     """Each of the named figures in each of these formats, by the name of its file."""
-    if "pdf" in kinds:
-        figures = [picture.figure for picture in pictures.values()]
-        for figure in figures:
-            fix_layout(figure)  # which makes the labels of its ticks
-        with small_font(figures):
-            for picture in pictures.values():
-                picture.image("pdf")
+    render_pictures(list(pictures.values()), kinds)
     return {f"{name}.{kind}": picture.image(kind) for name, picture in pictures.items() for kind in kinds}
 
 
@@ -50,7 +44,7 @@ def export_page(
         write(path, content)
         written.append(path)
 
-    for name, image in figure_files(by_file_name(pictures_in(page.sections)), ("pdf", "svg")).items():
+    for name, image in figure_files(by_file_name(pictures_in(page.sections)), EXPORTED_FORMATS).items():
         save(folder / "figures" / name, image)
     for name, listing in by_file_name(listings_in(page.sections)).items():
         save(folder / "tables" / f"{name}.csv", csv_text(listing.table))

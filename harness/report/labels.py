@@ -53,6 +53,8 @@ def _relabel(table: pd.DataFrame, style: FigureStyle) -> None:
 
 def restyle_page(page: ResultPage, style: FigureStyle, *, check_labels: bool = True) -> None:
     """Change the page's figures, and the headings and row names of its tables, in place."""
+    if style == FigureStyle():
+        return  # without drawing the figures, which rendering does on several cores
     # A label may name a column of the data, whatever the page calls it.
     labels = {page.figure_text_of_column.get(old, old): new for old, new in style.labels.items()}
     headings = {

@@ -19,14 +19,16 @@ from ...analysis.regression import summaries
 from ...analysis.regression.answer import Analysis
 from ..results.analysis.effects import why_not_together
 from ..results.gate.gate import Gate
+from ..results.page import pictures_in
 from ..results.rounds.run import TrialRounds
 from ..results.run.page import Findings, findings_page, run_findings
 from ..store.export import write_tables
 from ..store.results import Run, open_run
 from ..store.written import REPORT_NAME, STYLE_NAME, WriteFile, WrittenFiles, has_exports
-from .exports import export_page
+from .exports import EXPORTED_FORMATS, export_page
 from .html import write_page
 from .labels import restyle_page
+from .rendering import render_pictures
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def write_findings(
     page = findings_page(findings, options)
     style = FigureStyle.read(options)
     restyle_page(page, style, check_labels=check_labels)
+    if export:  # every format at once, so that each figure is drawn and laid out in one process only
+        render_pictures(list(pictures_in(page.sections)), EXPORTED_FORMATS)
     write_page(page, path, write=write)
     if not export:
         return []
