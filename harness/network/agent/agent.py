@@ -1,6 +1,6 @@
 """The one agent, which serves every testbed and `laglab exec`.
 
-Each part is made when it is first asked for, so an agent that only runs programs never imports pyroute2.
+Each part is made when it is first asked for, so an agent imports only what its role needs.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from .scratch import scratch_space
 from .sockets import HostSockets
 
 if TYPE_CHECKING:
+    from .contacts import MachineContacts
     from .links import Links
     from .real_router import RealRouter
     from .routes import Routes
@@ -71,6 +72,12 @@ class Agent:
     @cached_property
     def checks(self) -> MachineChecks:
         return MachineChecks(self.files.study_copy)
+
+    @cached_property
+    def contacts(self) -> "MachineContacts":
+        from .contacts import MachineContacts
+
+        return MachineContacts()
 
     @cached_property
     def routes(self) -> "Routes":

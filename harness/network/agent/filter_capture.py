@@ -60,6 +60,8 @@ class CaptureFilter:
         self._control = {(ip_address(address).packed, each.port) for each in control for address in each.ends}
         self._readers: dict[RecordedSide, PcapReader] = {}  # each knows how far its recording has been read
         self.longest: dict[tuple[Path, bytes], int] = {}  # the bytes after Ethernet's header, by recording and source
+        self.kept_pairs: set[tuple[bytes, bytes]] = set()  # each is a source and a target
+        self.other_pairs: set[tuple[bytes, bytes]] = set()
 
     def _keeps(self, source: bytes, target: bytes, capture: str) -> bool:
         raise NotImplementedError
@@ -72,11 +74,15 @@ class CaptureFilter:
             if not ends or not recording.has(frame):
                 continue
             source, target, tcp_ports = ends
-            is_control = any((address, port) in self._control for port in tcp_ports for address in (source, target))
-            if not is_control and self._keeps(source, target, capture):
-                if frame_bytes - _ETHERNET_BYTES > self.longest.get((path, source), 0):
-                    self.longest[path, source] = frame_bytes - _ETHERNET_BYTES
-                yield time_ns, frame, frame_bytes
+            if any((address, port) in self._control for port in tcp_ports for address in (source, target)):
+                continue
+            if not self._keeps(source, target, capture):
+                self.other_pairs.add((source, target))
+                continue
+            self.kept_pairs.add((source, target))
+            if frame_bytes - _ETHERNET_BYTES > self.longest.get((path, source), 0):
+                self.longest[path, source] = frame_bytes - _ETHERNET_BYTES
+            yield time_ns, frame, frame_bytes
 
     def update(self, folder: Path) -> None:
         """Add what has been recorded since the last call to the captures in `folder`."""

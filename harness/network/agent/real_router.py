@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import shutil
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from ipaddress import ip_address, ip_network
@@ -25,8 +25,9 @@ from ..model import Network
 from .build_wire import build_if_needed
 from .filter_capture import CaptureFilter, ClientFilter, MeshFilter, RecordedSide
 from .links import Links, Placement
+from .neighbours import neighbours
 from .ping import round_trips_ms
-from .requests import ControlConnection, MergedFrames, RealRouterRequests, RouterFacts, RouterOptions
+from .requests import ControlConnection, MergedFrames, RealRouterRequests, RouterFacts, RouterOptions, RouterSightings
 from .routes import hop_toward, remove_our_routes
 
 _LIVE, _WHOLE = "live", "whole"  # folders for a trial's captures: while it runs, and at its end
@@ -60,6 +61,10 @@ def _exempting(control: Sequence[ControlConnection], own: Sequence[str]) -> list
 
 def _recording(folder: Path, side: Interface) -> Path:
     return folder / f"{side.index}.pcap"
+
+
+def _as_text(pairs: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
+    return [(str(ip_address(source)), str(ip_address(target))) for source, target in pairs]
 
 
 def _sends_redirects(side: Interface) -> bool:
@@ -167,6 +172,10 @@ class RealRouter(RealRouterRequests):
         self._trials[trial] = placement
         self._links.add(trial, placement, options)
 
+    def _is_on_server_side(self, address: str) -> bool:
+        hop = hop_toward(self._netlink, address)
+        return hop is not None and hop.interface == self._far.name
+
     def _place_clients(self, network: Network, control: Sequence[ControlConnection], folder: Path) -> _SharedPlacement:
         own = [address for host in network.players for address in host.addresses]
         others = [address for address in self._side_of if address not in own]
@@ -177,8 +186,7 @@ class RealRouter(RealRouterRequests):
             """With no server named, a server is any host on the server side."""
             if servers:
                 return any(ip_address(address) in each for each in servers)
-            hop = hop_toward(self._netlink, address)
-            return hop is not None and hop.interface == self._far.name
+            return self._is_on_server_side(address)
 
         near = list(dict.fromkeys(self._side_of[address] for address in own))
         sources = {
@@ -243,6 +251,19 @@ class RealRouter(RealRouterRequests):
                 stuck = [f"{each} on {name}" for name in names for each in active_offloads(name, _RECEIVE_OFFLOADS)]
                 found.append(MergedFrames(str(ip_address(source)), side.name, stuck))
         return found
+
+    def aliases(self, address: str) -> list[str]:
+        known = neighbours(self._netlink)
+        macs = {each.mac for each in known if each.address == address}
+        return [each.address for each in known if each.mac in macs]
+
+    def sightings(self, trial: int, addresses: Sequence[str]) -> RouterSightings:
+        seen = self._trials[trial].whole_filter
+        recorded = _as_text(seen.kept_pairs)
+        both_ways = [each for pair in _as_text(seen.other_pairs - seen.kept_pairs) for each in (pair, pair[::-1])]
+        left_out = sorted({(own, other) for own, other in both_ways if own in addresses})
+        peers = {other for _, other in left_out if not ip_address(other).is_link_local}
+        return RouterSightings(recorded, left_out, sorted(filter(self._is_on_server_side, peers)))
 
     def fetch(self, trial: int, name: str, offset: int, limit: int) -> bytes:
         return read_piece(self._trials[trial].folder / _WHOLE / name, offset, limit)

@@ -58,6 +58,24 @@ class MergedFrames:
     stuck: list[str]  # receive offloads of the router's that stayed on, each as "FEATURE on DEVICE"
 
 
+@dataclass(frozen=True)
+class Contacts:
+    """Whom a real machine talked to during a trial."""
+
+    addresses: Sequence[str]  # all of its own
+    connections: Sequence[tuple[str, str]] = ()  # the local and the remote address of each that was opened
+    neighbours: Sequence[str] = ()  # that it sent to with no router between
+
+
+@dataclass(frozen=True)
+class RouterSightings:
+    """The pairs of addresses between which a real router saw packets during a trial."""
+
+    recorded: list[tuple[str, str]]  # in the trial's captures
+    left_out: list[tuple[str, str]]  # of the captures, each with an address of the trial's machines first
+    beyond: list[str]  # the addresses in `left_out` that lie on the server's side
+
+
 class LinkRequests(Protocol):
     """Impairing and recording. `trial` is the controller's number. No request waits long, since trials share these."""
 
@@ -120,6 +138,22 @@ class RouteRequests(Protocol):
     def remove(self) -> None: ...
 
 
+class ContactRequests(Protocol):
+    """Whom a real server or client talks to."""
+
+    def addresses(self) -> list[str]: ...
+
+    def neighbours_in_use(self, within_s: float) -> list[str]:
+        """Those whose entry was not stale at some moment of the last seconds."""
+        ...
+
+    def watch(self, trial: int) -> None: ...
+
+    def finish(self, trial: int, control: Sequence[ControlConnection]) -> Contacts:
+        """End the watch. The `control` connections are left out."""
+        ...
+
+
 class RealRouterRequests(Protocol):
     """A router that exists already, between hosts that do too."""
 
@@ -147,6 +181,14 @@ class RealRouterRequests(Protocol):
         """What `write_captures` found, for each source."""
         ...
 
+    def aliases(self, address: str) -> list[str]:
+        """Every address that the router knows a neighbour by, judged by its hardware address."""
+        ...
+
+    def sightings(self, trial: int, addresses: Sequence[str]) -> RouterSightings:
+        """What `write_captures` saw. `addresses` are all those of the trial's machines."""
+        ...
+
     def fetch(self, trial: int, name: str, offset: int, limit: int) -> bytes: ...
 
     def end(self, trial: int) -> None:
@@ -162,6 +204,7 @@ class AgentRequests(Protocol):
     # Only on real machines:
     files: FolderCopies
     checks: MachineChecks
+    contacts: ContactRequests
     routes: RouteRequests
     real_router: RealRouterRequests
 

@@ -96,6 +96,7 @@ class EndHost:
     programs: AgentStarter | None = None
     routes: AgentStarter | None = None  # started only for an emulated Internet
     in_use: threading.Lock = field(default_factory=threading.Lock)
+    usual_neighbours: set[str] = field(default_factory=set)  # that it sends straight to even between trials
 
     @property
     def title(self) -> str:

@@ -121,7 +121,7 @@ def check_paths(
             except (InputError, RunError) as error:
                 failures.append(str(error))
         if facts.routes_ipv6[index] and not station.address6:
-            warnings.append(f"the router forwards IPv6, and {title} has no address6, so its IPv6 would not be impaired")
+            warnings.append(f"the router forwards IPv6, and {title} has no address6, so IPv6 would spoil a trial")
     refuse_failures(failures)
     if even_bases:
         refuse_failures(list(uneven_bases(bases_ms)))

@@ -15,12 +15,13 @@ from ....emulator.engine import Counters
 from ....emulator.link import Rule, queues_of
 from ....experiments.study.inventory import Station
 from ..agent.files import PIECE_BYTES
-from ..agent.requests import RouterOptions
+from ..agent.requests import Contacts, RouterOptions
 from ..evidence import Evidence, NetworkFault
 from ..hosts import TrialFolder
 from ..layouts import SERVER, SERVER_CAPTURE, fetched_draft
 from ..model import Network
 from ..opened import OpenNetwork
+from .bypasses import TrialMachine, bypass_faults
 from .internet import emulated, refuse_collisions
 from .machines import EndHost, Machines
 from .offloads import explain_merged
@@ -46,7 +47,7 @@ class RealNetwork(OpenNetwork):
     def __init__(
         self, machines: Machines, network: Network, booking: Booking, options: RouterOptions, stack: ExitStack
     ) -> None:
-        self._stack = stack
+        self._stack, self._machines = stack, machines
         ends = booking.ends
         by_end = zip(machines.stations, machines.inventory.client, strict=True)
         self._stations = {name: station for end, station in by_end for name in ends if ends[name] is end}
@@ -89,6 +90,9 @@ class RealNetwork(OpenNetwork):
     def _end(self) -> None:
         with suppress(RunError):  # a lost router takes the rules off by itself
             self._router.real_router.end(self._trial)
+        for access in self.accesses.values():
+            with suppress(RunError):
+                access.contacts()  # which ends a watch that still runs
 
     def _take_server(self) -> None:
         """Wait for the server machine, since two trials' servers would want the same port."""
@@ -101,6 +105,11 @@ class RealNetwork(OpenNetwork):
         refuse_collisions(rules, self._really_used)
         super().apply(rules, seed)
         self._rules = rules
+
+    def record(self) -> None:
+        for access in self.accesses.values():
+            access.watch_contacts(self._trial)
+        super().record()
 
     def watch_cpu(self) -> None:
         """Machines of their own are not watched."""
@@ -129,7 +138,7 @@ class RealNetwork(OpenNetwork):
         finally:
             draft.unlink(missing_ok=True)
 
-    def _bypassed(self, reading: Counters) -> Iterator[NetworkFault]:
+    def _silent_stations(self, reading: Counters) -> Iterator[NetworkFault]:
         """The preflight cannot send from an unmanaged machine, so each trial must show that it is behind the link."""
         for name, station in self._stations.items():
             crossed = {
@@ -142,13 +151,27 @@ class RealNetwork(OpenNetwork):
                 message = f"no packet {way} {station.label} crossed the router; check the routes of both ends"
                 yield NetworkFault("bypassed", message)
 
+    def _as_it_ended(self, name: str) -> TrialMachine:
+        end = self.accesses[name].end
+        contacts = self.accesses[name].contacts(self._machines.control())
+        if not contacts:
+            contacts = Contacts([alias for each in end.addresses for alias in self._router.real_router.aliases(each)])
+        is_station = name in self._stations
+        return TrialMachine(end.title, end.addresses, contacts, is_station=is_station, is_managed=bool(end.programs))
+
+    def _bypasses(self) -> list[NetworkFault]:
+        machines = [self._as_it_ended(name) for name in self.accesses]
+        addresses = [address for each in machines for address in (*each.listed, *each.contacts.addresses)]
+        sightings = self._router.real_router.sightings(self._trial, addresses)
+        return bypass_faults(machines, sightings, is_mesh=self.network.is_mesh)
+
     def _merged_frames(self) -> list[NetworkFault]:
         return explain_merged(self._router.real_router.merged_frames(self._trial), list(self.accesses.values()))
 
     def try_bulk(self, port: int) -> list[str]:
         """Send a burst of TCP each way between two managed hosts, and say which offloads would spoil a transfer."""
         client, server = self.accesses[self.clients[0].name].agent.checks, self.accesses[SERVER].agent.checks
-        self.record()
+        super().record()
         try:
             with suppress(RunError):  # a firewall may be in the way, and each trial is checked in any case
                 server.await_burst(port)
@@ -176,7 +199,8 @@ class RealNetwork(OpenNetwork):
                 self._fetch(name, digests.get(name, ""))
         if failures:
             raise failures[0]
-        return replace(evidence, faults=[*self._merged_frames(), *self._bypassed(evidence.reading)])
+        faults = [*self._merged_frames(), *self._bypasses(), *self._silent_stations(evidence.reading)]
+        return replace(evidence, faults=faults)
 
     def describe(self) -> dict[str, dict[str, Any]]:
         described = {}

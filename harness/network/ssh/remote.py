@@ -15,7 +15,7 @@ from laglab.errors import InputError, RunError
 
 from ..agent.files import PIECE_BYTES, STUDY, TRIAL
 from ..agent.programs import ProgramLaunch
-from ..agent.requests import AgentRequests
+from ..agent.requests import AgentRequests, Contacts, ControlConnection
 from ..folders import FolderListing, list_folder, read_piece, study_files, write_piece
 from ..hosts import HostAccess, TrialFolder
 from .connection import AgentConnection, Unreachable
@@ -67,6 +67,7 @@ class RemoteAccess(HostAccess):
         self._home = ""  # the agent's folder, once a program has been started
         self._is_finished = False
         self._loss_was_told = False
+        self._watched_trial: int | None = None
         self._here: FolderListing = {}  # each file as it last was on both machines
         self._there: FolderListing = {}
         self._names: dict[str, str] = {}  # what each of its files is called here
@@ -165,6 +166,19 @@ class RemoteAccess(HostAccess):
             found = (self._folder / own).stat()
             self._here[own] = (found.st_size, found.st_mtime_ns, mode) if stat.S_ISREG(mode) else (0, 0, mode)
         self._there = listing
+
+    def watch_contacts(self, trial: int) -> None:
+        if self._remote:
+            self._remote.requests.contacts.watch(trial)
+            self._watched_trial = trial
+
+    def contacts(self, control: Sequence[ControlConnection] = ()) -> Contacts | None:
+        """End the watch. None for a machine that had none, or whose loss the workload survived."""
+        trial, self._watched_trial = self._watched_trial, None
+        if trial is None or self._loss_was_told:
+            return None
+        contacts = self._managed.requests.contacts.finish(trial, control)
+        return replace(contacts, neighbours=sorted(set(contacts.neighbours) - self.end.usual_neighbours))
 
     def finish(self) -> None:
         """Stop its programs and fetch its files. A loss that the workload was told of, and survived, is no error."""

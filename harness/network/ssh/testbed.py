@@ -16,6 +16,7 @@ from ..layouts import SERVER, hosts_in_a_mesh, server_with_clients
 from ..model import Network
 from ..protocol import Testbed
 from . import vagrant
+from .bypasses import settle_neighbours
 from .installed import host_problems, named_host_problems
 from .internet import route_agents
 from .login import SshConfig
@@ -55,7 +56,8 @@ class SshTestbed(Testbed):
             self._cleanup.callback(self.machines.connections.close)
             connect_all(self.machines)
             even_bases = settings.rtt_includes_base
-            self.warnings = check_paths(self.machines, self._facts, self._open_station, even_bases=even_bases)
+            warnings = check_paths(self.machines, self._facts, self._open_station, even_bases=even_bases)
+            self.warnings = [*warnings, *settle_neighbours(self.machines)]
         except BaseException:
             self.close()
             raise

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -107,6 +107,22 @@ class Lab:
             self.changed("server", "ip route del 10.77.1.0/24", "ip route add 10.77.1.0/24 via 10.77.0.1"),
         ):
             yield
+
+    @contextmanager
+    def routed(self, *clients):
+        """As in the Vagrant lab: no redirects, and routes through the router to the clients' own network."""
+        redirects = "sysctl -qw net.ipv4.conf.all.send_redirects={0} net.ipv4.conf.lan.send_redirects={0}"
+        route = "ip route {} 10.77.1.0/25 via 10.77.1.1 dev eth0 onlink"
+        with ExitStack() as stack:
+            stack.enter_context(self.changed("router", redirects.format(0), redirects.format(1)))
+            for client in clients:
+                stack.enter_context(self.changed(client, route.format("add"), route.format("del")))
+            yield
+
+    def forget_neighbours(self):
+        """After the clients have reached each other directly, for which the next run would wait."""
+        for client in ("client1", "client2"):
+            self.sh(client, "ip neighbour flush dev eth0")
 
     def inventory(self, folder, *tables, head="", config=None):
         config = config or self.folder / "ssh_config"

@@ -1,7 +1,5 @@
 """Named hosts on real machines, two of which share a LAN."""
 
-from contextlib import ExitStack, contextmanager
-
 import pytest
 
 from laglab.errors import InputError, RunError
@@ -29,7 +27,6 @@ rtt = "40ms"
 between = ["two", "b"]
 rtt = "100ms"
 """
-REDIRECTS = "sysctl -qw net.ipv4.conf.all.send_redirects={0} net.ipv4.conf.lan.send_redirects={0}"
 
 
 def run(lab, folder, text=STUDY):
@@ -39,20 +36,9 @@ def run(lab, folder, text=STUDY):
     return open_run(folder / "run")
 
 
-@contextmanager
-def routed(lab, *clients):
-    """As in the Vagrant lab: no redirects, and routes through the router to the clients' own network."""
-    route = "ip route {} 10.77.1.0/25 via 10.77.1.1 dev eth0 onlink"
-    with ExitStack() as stack:
-        stack.enter_context(lab.changed("router", REDIRECTS.format(0), REDIRECTS.format(1)))
-        for client in clients:
-            stack.enter_context(lab.changed(client, route.format("add"), route.format("del")))
-        yield
-
-
 @pytest.mark.parametrize("access", ["", '[access.two]\nup.delay = "30ms"\n'])
 def test_every_pair_crosses_its_own_path(lab, tmp_path, access):
-    with routed(lab, "client1", "client2"):
+    with lab.routed("client1", "client2"):
         before = lab.state()
         done = run(lab, tmp_path, STUDY + access)
         assert lab.state() == before
@@ -69,8 +55,9 @@ def test_every_pair_crosses_its_own_path(lab, tmp_path, access):
 def test_the_preflight_names_a_pair_that_misses_the_router(lab, tmp_path):
     with pytest.raises(RunError, match=r"two \(the client two\) to b \(the client one\).*send_redirects"):
         run(lab, tmp_path)
-    with routed(lab, "client2"), pytest.raises(RunError) as refusal:
+    with lab.routed("client2"), pytest.raises(RunError) as refusal:
         run(lab, tmp_path)
+    lab.forget_neighbours()
     _, only = str(refusal.value).splitlines()
     assert "from b (the client one) to two (the client two) do not cross" in only
 
