@@ -321,6 +321,10 @@ class Command(Workload):
             trial.abandon()
             raise
         trial.tear_down()
+        # Named hosts say `may_end` themselves. And a server that gives every outcome decides when it is done.
+        is_server_measuring = {source.origin for source in self.sources.values()} == {"server"}
+        if trial.ended_servers and not self.hosts and not is_server_measuring:
+            result = replace(result, server_ended=True)
         # A study that never mentions several clients has no players.
         has_copies = "clients" in self.model_fields_set or any(each.count and each.run for each in self.hosts.values())
         has_players = has_copies or len(result.players) > 1

@@ -14,6 +14,7 @@ from .watching import crash_of, how_it_ended, quoted_output, wait_finished, wait
 START_S = 1  # how long a server gets to start, when nothing shows that it is ready
 UNTIL_IT_SUCCEEDS = ["/bin/sh", "-c", 'until "$@"; do command -p sleep 0.1; done', "ready"]
 _EXITING_S = 0.05  # a child that its client has just signalled gets this long to end
+_SHUTTING_DOWN_S = 0.5  # and a server that has stopped listening
 _LEFTOVERS_WATCHED_S = 1  # after the last client, since a child may be between two connections
 
 StartCommand = Callable[[HostPart, Sequence[str], str], Process]
@@ -65,6 +66,7 @@ class CommandTrial:
         self.servers: dict[str, Process] = {}
         self.clients: dict[str, Process] = {}
         self.failed: dict[str, int | None] = {}  # where clients may fail: each one's status, or None for a timeout
+        self.ended_servers: set[str] = set()  # that had ended by themselves when the clients had, and were allowed to
         self._setups: list[Process] = []
         self._probes: dict[str, Process] = {}
         self._ended: dict[str, bool] = {}  # the clients that have, each with whether it left a process running
@@ -134,13 +136,22 @@ class CommandTrial:
                 reason = f"{server.name} had detached, and was stopped or ended before the clients had"
                 raise TrialFailed(reason + quoted_output(server), blind_reason=f"{server.name} ended early")
 
-    def _refuse_ended_server(self) -> None:
-        """Fail if a server in the foreground has ended, even with status 0."""
+    def _has_ended(self, part: HostPart, server: Process) -> bool:
+        port = part.settings.port
+        # A server closes its sockets before it exits, and on a short link its clients may end in between.
+        is_exiting = part.settings.may_end and port and not part.host_in(self._stage).listening(port)
+        return server.wait(_SHUTTING_DOWN_S if is_exiting else 0) == 0 and not server.leftovers()
+
+    def _note_ended_servers(self) -> None:
+        """Fail if a server in the foreground has ended, even with status 0, unless it may."""
         for part in self._script.parts:
             server = self.servers.get(part.name)
-            if server and not part.settings.may_end and server.wait(0) == 0 and not server.leftovers():
+            if not server or not self._has_ended(part, server):
+                continue
+            if not part.settings.may_end:
                 reason = f"{server.name} ended before the clients had (if it is meant to, set may_end = true)"
                 raise TrialFailed(reason + quoted_output(server), blind_reason=f"{server.name} ended early")
+            self.ended_servers.add(part.name)
 
     def _refuse_crashed_daemon(self, *, settle: bool) -> None:
         for process in [*self.servers.values(), *self._setups]:
@@ -198,7 +209,7 @@ class CommandTrial:
             self._refuse_crashed_daemon(settle=True)  # which would be the cause
             raise
         self._refuse_vanished_daemon()
-        self._refuse_ended_server()
+        self._note_ended_servers()
         self._watch_leftovers()
 
     def _stop_servers(self) -> None:

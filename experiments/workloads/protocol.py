@@ -175,6 +175,7 @@ class Result:
     players: Sequence[Mapping[str, float]] = ()  # each client's own outcomes, in the order of `Stage.clients`
     faults: Sequence[str] = ()  # reasons to distrust the trial, such as missed ticks; any makes it unfaithful
     story: Mapping[str, Any] = field(default_factory=dict)  # what happened, as small JSON, for the report
+    server_ended: bool = False  # by itself, so that the trial fails if the packets show that a client was not done
 
 
 class Workload(BaseModel):

@@ -1,6 +1,6 @@
 """The critical path of each player of a trial, from what was recorded on the player's side of the link."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
@@ -37,19 +37,27 @@ def _link_rtt_ms(host: NetworkHost, network: Network) -> float | None:
     return sum(link.rtt_ms for link in links) if links else None
 
 
-def players_paths(folder: Path, inputs: AuditInputs, *, words: bool = False) -> Iterator[CriticalPath]:
-    """In the order of the players, and without the background traffic."""
+def players_packets(
+    folder: Path, inputs: AuditInputs, read: Callable[[Path], pd.DataFrame]
+) -> Iterator[tuple[NetworkHost, pd.DataFrame]]:
+    """Each player's host in order, with the packets on its side of the link, less the background traffic."""
     players = inputs.network.players
 
     @cache
     def table_of(capture: str) -> pd.DataFrame:
-        table = read_with_heads(folder / capture)
+        table = read(folder / capture)
         if inputs.background:
             return table.loc[~background_packets(inputs.background, len(players), table)]
         return table
 
     for host in players:
         sent, received = captures_of(host, inputs.network)
+        yield host, _seen_by(host, table_of(sent), table_of(received))
+
+
+def players_paths(folder: Path, inputs: AuditInputs, *, words: bool = False) -> Iterator[CriticalPath]:
+    """In the order of the players."""
+    for host, table in players_packets(folder, inputs, read_with_heads):
+        sent, _ = captures_of(host, inputs.network)
         describe = partial(wireshark_words, folder / sent) if words else None
-        table = _seen_by(host, table_of(sent), table_of(received))
         yield rounds_of_table(table, host.addresses, describe, _link_rtt_ms(host, inputs.network))

@@ -32,7 +32,8 @@ from ...experiments.workloads.protocol import (
     Workload,
 )
 from ..audit.activity import BackgroundFlows
-from ..audit.inputs import save_audit_inputs
+from ..audit.cut_short import cut_short
+from ..audit.inputs import load_audit_inputs, save_audit_inputs
 from ..audit.records import Audit
 from ..audit.verdict import AuditInputs, audit_trial
 from ..network.evidence import Evidence
@@ -249,6 +250,9 @@ class TrialRunner:
                 audit = self._audit(folder, network, evidence, condition)
         if audit.unreached:
             raise TrialFailed("; ".join(audit.unreached[:_REASONS_KEPT]))
+        unserved = list(cut_short(folder, load_audit_inputs(folder))) if result.server_ended else []
+        if unserved:
+            raise TrialFailed("; ".join(unserved[:_REASONS_KEPT]), blind_reason="server ended early")
         if workload.round_trip_outcomes() and FAILURE_KEY not in result.story:
             result = with_round_trips(result, workload.round_trip_outcomes(), folder)
         stations = opened.describe()
