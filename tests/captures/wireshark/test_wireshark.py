@@ -189,3 +189,12 @@ def test_a_tshark_that_dies_before_pyshark_looks_at_it_is_reported_in_our_words(
     monkeypatch.setattr(asyncio, "create_subprocess_exec", start_and_die)
     with pytest.raises(CaptureError, match="tshark gave 0 of"):
         read_capture(named, engine="pyshark")
+
+
+def test_bytes_left_for_a_tshark_that_has_died_are_no_error(monkeypatch, program):
+    monkeypatch.setattr(summaries, "find_program", lambda name: program("false"))
+    with summaries.summariser() as summarise:
+        (process,) = summarise.args
+        assert process.wait() == 1
+        process.stdin.write(b"x")  # as the feeding thread may, just before the block ends
+    assert process.stdin.closed
