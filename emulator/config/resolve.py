@@ -1,7 +1,9 @@
 """From link keys to a `Link`: directions, overrides, schedules and traces."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -52,6 +54,19 @@ def _overlaid(below: Values, above: Values) -> dict[str, Given]:
     """The values of `above`, and the rest from `below`."""
     gone = [name for group in _ALTERNATIVES if above.keys() & group for name in group]
     return {**{name: given for name, given in below.items() if name not in gone}, **above}
+
+
+def _in_force_at(moments_ns: Sequence[int], values: Values, spans: Sequence[_Span]) -> Iterator[tuple[int, Values]]:
+    """At each moment, in order: the values, overlaid by every change that holds then."""
+    waiting = deque(spans)
+    holding: deque[_Span] = deque()
+    for moment in moments_ns:
+        while waiting and waiting[0].start_ns <= moment:
+            holding.append(waiting.popleft())
+        holding = deque(span for span in holding if span.holds_at(moment))
+        while holding and holding[0].end_ns is None:  # it holds for good, so it need be overlaid only once
+            values = _overlaid(values, holding.popleft().values)
+        yield moment, reduce(_overlaid, (span.values for span in holding), values)
 
 
 def _of_profile(table: LinkSettings | Change, key: Key, direction: Direction) -> dict[str, Given]:
@@ -177,13 +192,8 @@ class Resolver:
             message = "the schedule is longer than this, so some of it would never run"
             raise KeyRefused(values["repeat"], "conflict", message)
         edges = {edge for start, end, _ in spans for edge in (start, end) if edge and edge != period_ns}
-        steps = {}
-        for moment in sorted({0, *edges}):
-            now = values
-            for span in spans:
-                if span.holds_at(moment):
-                    now = _overlaid(now, span.values)
-            steps[moment] = self._step(now, direction)
+        in_force = _in_force_at(sorted({0, *edges}), values, spans)
+        steps = {moment: self._step(now, direction) for moment, now in in_force}
         return _merged(steps, period_ns)
 
     def _replayed(self, values: Values, direction: Direction) -> Timeline:

@@ -132,8 +132,8 @@ class ConditionReader:
     def examine_links(self, pairs: Sequence[tuple[Variant, Condition]], head: StudyHeader) -> None:
         """Add the problems of links that are valid, but will not deliver what they seem to ask."""
 
-        def report(variant: Variant, problems: Iterable[Problem]) -> None:
-            self._report(variant, placed_in(variant.applied_to(self._file.data).get("link", {}), problems), "link")
+        def report(variant: Variant, condition: Condition, problems: Iterable[Problem]) -> None:
+            self._report(variant, placed_in(condition.link_table, problems), "link")
 
         said = set()
         for variant, condition in pairs:
@@ -141,5 +141,5 @@ class ConditionReader:
                 # One warning of a kind is enough for a study, where it may hold for many conditions.
                 fresh = [p for p in advice(link, head.testbed.engine, head.packets_per_second) if p.code not in said]
                 said.update(problem.code for problem in fresh if problem.code != "engine-limit")
-                report(variant, fresh)
-        report(pairs[0][0], idle_settings([link for _, condition in pairs for link in condition.distinct_links]))
+                report(variant, condition, fresh)
+        report(*pairs[0], idle_settings([link for _, condition in pairs for link in condition.distinct_links]))

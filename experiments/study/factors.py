@@ -1,10 +1,10 @@
 """What a study varies: `[vary]` and `[[condition]]` as overrides of its settings, and as columns of its results."""
 
-import copy
 import itertools
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +20,7 @@ from .masking import masked_setting
 from .secret_words import MASK
 
 MAX_CONDITIONS = 5000
+MAX_VALUES = 1_000_000  # over all conditions, since each is checked and stored with all of its settings
 PLAYER = re.compile(r"player([1-9][0-9]?)")
 NETWORK_TABLES = ("link", "path", "access")
 _TABLES = ("workload", "background", *NETWORK_TABLES)
@@ -67,13 +68,13 @@ class Variant:
         return ", ".join(words) if words else UNVARIED
 
     def applied_to(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        """The file's tables that can be varied, with these overrides in place."""
-        tables = {name: copy.deepcopy(data[name]) for name in _TABLES if isinstance(data.get(name), dict)}
+        """The file's tables that can be varied, with these overrides in place. It shares what they leave alone."""
+        tables = {name: data[name] for name in _TABLES if isinstance(data.get(name), dict)}
         for override in self.overrides:
             table = tables
             for name in override.setting[:-1]:
-                if not isinstance(table.get(name), dict):
-                    table[name] = {}
+                inner = table.get(name)
+                table[name] = dict(inner) if isinstance(inner, dict) else {}
                 table = table[name]
             table[override.setting[-1]] = override.value
         return tables
@@ -174,6 +175,19 @@ def variants(vary: Mapping[str, Any], conditions: Sequence[Mapping[str, Any]]) -
         return [], [*problems, Problem(("vary",), "too-large", message)]
     crossed = itertools.product(sets or [Variant([])], itertools.product(*factors.values()))
     return [Variant([*first.overrides, *rest], first.name) for first, rest in crossed], problems
+
+
+def size_problems(data: Mapping[str, Any], conditions: int) -> list[Problem]:
+    """Refuse a study whose conditions, each with its own copy of the file's tables, hold too many values in all."""
+    counts = Counter(key[:2] for key in values_by_key(Variant([]).applied_to(data)))
+    if conditions * counts.total() <= MAX_VALUES:
+        return []
+    ((largest, _),) = counts.most_common(1)
+    message = (
+        f"{conditions:,} conditions of {counts.total():,} values each are more than the limit of {MAX_VALUES:,}; "
+        "shorten this, or split the study"
+    )
+    return [Problem(largest, "too-large", message)]
 
 
 def _in_force(setting: Setting, links: Mapping[Key, Link]) -> Any:

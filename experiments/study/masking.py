@@ -64,9 +64,10 @@ def _given_as_secret(key: Key, leaf: Any) -> list[str]:
 
 def _written_secrets(workload: Mapping[str, Any]) -> Iterator[tuple[Key, str]]:
     """Each secret that a workload's settings spell out, with its key. A variable in a secret's place is one too."""
-    given = [(key, value) for key, leaf in _leaves(workload, ()) for value in _given_as_secret(key, leaf)]
-    for key, leaf in _leaves(workload, ()):
-        if _is_in("variables", key) and any(f"{{{key[-1]}}}" in value for _, value in given):
+    leaves = list(_leaves(workload, ()))
+    given = [(key, value) for key, leaf in leaves for value in _given_as_secret(key, leaf)]
+    for key, leaf in leaves:
+        if given and _is_in("variables", key) and any(f"{{{key[-1]}}}" in value for _, value in given):
             given.append((key, as_text(leaf)))
     yield from ((key, value) for key, value in given if value and not is_reference(value))
 

@@ -67,9 +67,14 @@ def _table_name(key: Key) -> str:
     return ".".join(map(str, key))
 
 
+def _names_of(host: NamedHost) -> list[str]:
+    """The closest first."""
+    return [host.name, host.group, host.site]
+
+
 def _specificity(name: str, host: NamedHost) -> int:
     """How closely a name in `between` or `[access]` picks out a host. Zero if it does not fit."""
-    names = [host.name, host.group, host.site]
+    names = _names_of(host)
     return len(names) - names.index(name) if name and name in names else 0
 
 
@@ -94,6 +99,9 @@ class _NetworkReading:
         self._paths = self._valid_tables(PathSettings, tables.get("path", {}), "path")
         self._access = self._valid_tables(LinkSettings, tables.get("access", {}), "access")
         self._matrix = self._read_matrix()
+        self._paths_by_ends: dict[frozenset[str], list[tuple[int, str]]] = defaultdict(list)  # with places in the file
+        for place, (name, table) in enumerate(self._paths.items()):
+            self._paths_by_ends[frozenset(table.between)].append((place, name))
 
     def _refuse(self, key: Key, message: str, code: str = "conflict") -> None:
         self.problems.append(Problem(key, code, message))
@@ -212,7 +220,10 @@ class _NetworkReading:
     def _own_table(self, first: NamedHost, second: NamedHost) -> tuple[str | None, bool]:
         """The `[path.NAME]` that names two hosts most closely, and whether it has them the other way round."""
         fits: dict[str, tuple[int, bool]] = {}
-        for name, table in self._paths.items():
+        all_ends = map(frozenset, itertools.product(_names_of(first), _names_of(second)))
+        candidates = {each for ends in all_ends for each in self._paths_by_ends.get(ends, ())}
+        for _, name in sorted(candidates):
+            table = self._paths[name]
             for is_reversed, pair in ((True, (second, first)), (False, (first, second))):
                 ends = list(map(_specificity, table.between, pair))
                 if all(ends) and sum(ends) >= fits.get(name, (0,))[0]:

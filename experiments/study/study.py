@@ -27,6 +27,7 @@ from .factors import (
     is_delay,
     player_of,
     setting_of,
+    size_problems,
     values_by_key,
     variants,
 )
@@ -191,6 +192,9 @@ def examine_study(file: TomlFile, engine: str | None = None) -> tuple[Study | No
     head, problems = _read_header(file, engine)
     written, found = variants(head.vary, head.condition)
     problems += found
+    too_large = size_problems(file.data, len(written))
+    if too_large:
+        return None, file.findings(problems + too_large)
     varied = list(dict.fromkeys(override.setting for variant in written for override in variant.overrides))
     reader = ConditionReader(file, varied)
     read = [(variant, reader.condition(variant)) for variant in written]

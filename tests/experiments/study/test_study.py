@@ -182,3 +182,14 @@ def test_a_new_study_can_start_from_one_saved_on_windows_and_keeps_the_names_in_
     (tmp_path / "old.toml").write_text(text, encoding="utf-16")
     start_study(tmp_path / "new.toml", str(tmp_path / "old.toml"))
     assert (tmp_path / "new.toml").read_text() == text
+
+
+def test_a_study_with_too_many_values_over_its_conditions_is_refused_at_its_largest_table(load):
+    def comparing(count):
+        names = [f"c{number}" for number in range(count)]
+        commands = "".join(f'{name} = ["curl", "{name}"]\n' for name in names)
+        return f'[workload]\nkind = "command"\n[workload.commands]\n{commands}[vary]\n"workload.command" = {names}\n'
+
+    assert [each.workload.command for each in load(comparing(30)).conditions] == [f"c{n}" for n in range(30)]
+    with pytest.raises(InputError, match=r"workload\.commands: 4,000 conditions.*too-large"):
+        load(comparing(4000))
