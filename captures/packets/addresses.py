@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -56,8 +56,10 @@ def in_network(addresses: "pd.Series", *networks: str | IpNetwork) -> np.ndarray
     """Which rows of the column `src` or `dst` lie in any of `networks`."""
     wanted = [parse_network(network) for network in networks]
     if all(network.num_addresses == 1 for network in wanted):
-        inside = addresses.cat.categories.isin([str(network.network_address) for network in wanted])
-        return np.append(inside, False).astype(bool)[addresses.cat.codes.to_numpy()]
+        names = {str(network.network_address) for network in wanted}
+        coded: Any = addresses.array
+        inside = [name in names for name in coded.categories.tolist()]
+        return np.array([*inside, False])[coded.codes]
     return reduce(np.logical_or, map(network_test(addresses), wanted))
 
 

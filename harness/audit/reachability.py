@@ -7,6 +7,7 @@ refusal while a peer starts, if the two reach each other later.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,20 +71,33 @@ class Reachability:
     """Takes a trial's packets a window at a time. `span_ns` is when its clients ran; with none, nothing is judged."""
 
     def __init__(self, network: Network, span_ns: tuple[int, int] | None, background: BackgroundFlows | None) -> None:
-        self._host_at = {address: host.name for host in network.hosts for address in host.addresses}
+        self._hosts = [host.name for host in network.hosts]
+        self._number_at = {address: number for number, host in enumerate(network.hosts) for address in host.addresses}
         self._players, self._background = len(network.players), background
         self._is_judged = span_ns is not None
         self._start_ns, self._end_ns = span_ns or (0, 0)
         self._tries: dict[tuple[str, str], _Tries] = defaultdict(_Tries)
 
+    def _host_numbers(self, addresses: Any) -> np.ndarray:
+        """For each row of the column `src` or `dst`, the number of the host at that address, or -1."""
+        numbers = [self._number_at.get(address, -1) for address in addresses.array.categories.tolist()]
+        return np.array([*numbers, -1])[addresses.array.codes]
+
     def _by_pair(self, packets: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
         """By source and destination host, each in order of time, and without the background's."""
         if self._background:
             packets = packets.loc[~background_packets(self._background, self._players, packets)]
-        ends = [packets[column].map(self._host_at.get) for column in ("src", "dst")]
-        groups = packets[_COLUMNS].groupby(ends, observed=True, sort=False).indices
+        sources, destinations = self._host_numbers(packets["src"]), self._host_numbers(packets["dst"])
+        pairs = sources * len(self._hosts) + destinations
+        known = np.flatnonzero((sources >= 0) & (destinations >= 0))
+        times_ns = packets["time_ns"].to_numpy()
         plain = packets.loc[:, _COLUMNS]
-        return {pair: plain.take(rows).sort_values("time_ns") for pair, rows in groups.items()}  # pyright: ignore
+        by_pair = {}
+        for places in pd.Series(known).groupby(pairs[known], sort=False).indices.values():
+            rows = known[places]
+            rows = rows[np.argsort(times_ns[rows], kind="stable")]
+            by_pair[self._hosts[sources[rows[0]]], self._hosts[destinations[rows[0]]]] = plain.take(rows)
+        return by_pair
 
     def _add_sent(self, source: str, destination: str, sent: pd.DataFrame) -> None:
         accepts = _flags_are(sent, SYN | ACK)

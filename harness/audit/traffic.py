@@ -66,19 +66,18 @@ def _named_ports(ranges: Sequence[tuple[int, int]]) -> Flags:
 
 def _queue_numbers(packets: pd.DataFrame, parts: Sequence[tuple[int, Queue]]) -> Integers:
     """The first queue that matches each packet, or -1. Packets with the same ends and ports are matched once."""
-    ports = packets[["sport", "dport"]].to_numpy().astype(np.int64)
     named = _named_ports([each for _, queue in parts for each in queue.rule.port_ranges])
     # Only a datagram's first fragment shows the router its ports.
-    shown = named[ports] & (packets["fragment"].to_numpy() != LATER_FRAGMENT)[:, None]
-    ports = np.where(shown, ports, 0)
-    keys = packets[["src", "dst", "protocol"]].assign(sport=ports[:, 0], dport=ports[:, 1])
-    kind = keys.groupby(list(keys), observed=True, sort=False).ngroup().to_numpy()
+    has_ports = packets["fragment"].to_numpy() != LATER_FRAGMENT
+    ports = [packets[name].to_numpy() for name in ("sport", "dport")]
+    keys = [packets["protocol"].to_numpy(), *(np.where(named[port] & has_ports, port, 0) for port in ports)]
+    sources, destinations = packets.loc[:, "src"], packets.loc[:, "dst"]
+    kind = pd.factorize(mix(sources.cat.codes.to_numpy(), destinations.cat.codes.to_numpy(), *keys))[0]
     _, first_rows = np.unique(kind, return_index=True)
-    distinct = keys.iloc[first_rows]
-    protocol, sport, dport = (distinct[name].to_numpy() for name in ("protocol", "sport", "dport"))
-    from_within = network_test(distinct.loc[:, "src"])
-    to_within = network_test(distinct.loc[:, "dst"])
-    numbers = np.full(len(distinct), -1)
+    protocol, sport, dport = (key[first_rows] for key in keys)
+    from_within = network_test(sources.iloc[first_rows])
+    to_within = network_test(destinations.iloc[first_rows])
+    numbers = np.full(len(first_rows), -1)
     for number, queue in parts:
         source, destination = queue.ends
         matches = (numbers < 0) & from_within(source) & to_within(destination)
