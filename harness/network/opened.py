@@ -1,5 +1,6 @@
 """One trial's network while it exists, as the controller drives it on any testbed."""
 
+import math
 import sys
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -98,35 +99,31 @@ class OpenNetwork:
         path = self.folder / name
         return read_piece(path, offset, limit) if path.exists() else b""
 
-    def _wait_for_held_packets(self, deadline: float) -> bool:
-        """Wait until each queue has let out as many packets as it holds now, and say whether any held one."""
-        time.sleep(self.drain_poll_s)  # for the engine to take in the last packets
-        before = counts = self.read().counts
-        while time.monotonic() < deadline:
-            if all(not now.held or now.left >= then.admitted for now, then in zip(counts, before, strict=True)):
-                break
-            time.sleep(self.drain_poll_s)
-            counts = self.read().counts
-        return any(each.held for each in before)
+    def _wait_for_held_packets(self, deadline: float = math.inf) -> bool:
+        """Wait until the packets that are in the links now have come out, and say whether there were any."""
+        links = self._router.links
+        held_any = False
+        for _ in range(self.network.hop_count):  # a packet that is between two links is in neither
+            time.sleep(self.drain_poll_s)  # for the engine to take in the last packets
+            held_any |= links.mark_held(self._trial)
+            while not links.is_drained(self._trial) and time.monotonic() < deadline:
+                time.sleep(self.drain_poll_s)
+        return held_any
 
     def wait_delivered(self, ended: Collection[str], timeout_s: float) -> None:
         """Wait for the packets that are in the links, and for the TCP data that programs left on the hosts `ended`."""
         deadline = time.monotonic() + timeout_s
         while time.monotonic() < deadline:
             is_sending = any(self._accesses[host].agent.sockets.unsent_tcp_bytes(host) for host in ended)
-            were_held = [self._wait_for_held_packets(deadline) for _ in range(self.network.hop_count)]
-            if not (is_sending and any(were_held)):
+            held_any = self._wait_for_held_packets(deadline)
+            if not (is_sending and held_any):
                 return
 
     def drain(self) -> Evidence:
         """End the trial's traffic, let the links empty, and end the recording."""
-        links = self._router.links
-        links.cut(self._trial)
-        for _ in range(self.network.hop_count):  # a packet that is between two links is in neither
-            time.sleep(self.drain_poll_s)  # for the engine to take in the last packets
-            while not links.is_drained(self._trial):
-                time.sleep(self.drain_poll_s)
-        return replace(links.finish(self._trial), measured_ns=self._measured_ns)
+        self._router.links.cut(self._trial)
+        self._wait_for_held_packets()
+        return replace(self._router.links.finish(self._trial), measured_ns=self._measured_ns)
 
     def finish(self) -> Evidence:
         """Stop every program, drain, and leave the whole captures in the trial's folder."""

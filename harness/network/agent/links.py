@@ -66,7 +66,9 @@ class _TrialLinks:
     # From the cut on:
     end_ns: int = 0
     is_silent: bool = False
-    owed: Sequence[int] | None = None  # for each queue, how many packets must have left it
+    # From `mark_held` on:
+    marked_ns: int = 0
+    owed: Sequence[int] = ()  # for each queue, how many packets must have left it
     last_counts: Sequence[Counts] = ()
     last_change_s: float = 0
 
@@ -78,12 +80,12 @@ class _TrialLinks:
     def has_let_out(self, queue: Queue, counts: Counts, owed: int) -> bool:
         if not counts.held:
             return True
-        if queue.direction == "down" and not self.recordings:
+        if queue.direction == "down" and self.end_ns and not self.recordings:
             return True  # nobody is left to receive these, and no capture will miss them
         if self.is_silent:
             return False
-        # Hosts that go on sending may keep the link full for ever, so wait only for what it held at the cut.
-        return counts.left >= owed and time.time_ns() >= self.end_ns + _overtaking_ns(queue.timeline)
+        # Hosts that go on sending may keep the link full for ever, so wait only for what it held at the mark.
+        return counts.left >= owed and time.time_ns() >= self.marked_ns + _overtaking_ns(queue.timeline)
 
 
 class Links(LinkRequests):
@@ -148,13 +150,17 @@ class Links(LinkRequests):
         state = self._trials[trial]
         state.is_silent = state.placement.silence()
         state.end_ns = time.time_ns()
-        state.owed = None
+
+    def mark_held(self, trial: int) -> bool:
+        state = self._trials[trial]
+        counts = self.read(trial).counts
+        state.marked_ns = time.time_ns()
+        state.owed = [each.admitted for each in counts]
+        return any(each.held for each in counts)
 
     def is_drained(self, trial: int) -> bool:
         state = self._trials[trial]
         counts = self.read(trial).counts
-        if state.owed is None:
-            state.owed = [each.admitted for each in counts]
         if all(map(state.has_let_out, state.queues, counts, state.owed)):
             return True
         if counts != state.last_counts:

@@ -98,8 +98,12 @@ class LinkRequests(Protocol):
     def cut(self, trial: int) -> None:
         """Packets that reach the router from now on are not the trial's."""
 
+    def mark_held(self, trial: int) -> bool:
+        """Note which packets are in the links now, and say whether there are any."""
+        ...
+
     def is_drained(self, trial: int) -> bool:
-        """Whether the packets that were in the links at the cut have come out."""
+        """Whether the packets that were marked have come out."""
         ...
 
     def finish(self, trial: int) -> Evidence:
