@@ -141,9 +141,8 @@ def mark_translated(matches: Sequence[PacketMatch], out_indexes: Sequence[int]) 
     return _nft(_DELETE_TABLE + "\n".join(table))
 
 
-def can_follow_nat() -> bool:
-    """Whether there is no NAT, or nftables works."""
-    return not nat_state().translates or _nft("list tables\n")
+def has_working_nftables() -> bool:
+    return _nft("list tables\n")
 
 
 def unmark_translated() -> bool:

@@ -54,14 +54,15 @@ def state_path(suffix: str) -> Path:
 
 def recover() -> bool:
     """Undo what a dead owner left, and say whether there was anything. The caller holds the lock."""
+    path = state_path(".journal")
+    if not path.exists():
+        return False
+    # Only now, since pyroute2 takes longer to load than the rest of `link clear` takes.
     from ..kernel.journal import Journal
     from ..kernel.netlink import Netlink
 
-    journal = Journal(state_path(".journal"))
-    if not journal.entries:
-        return False
     with closing(Netlink()) as netlink:
-        journal.undo(netlink)
+        Journal(path).undo(netlink)
     return True
 
 

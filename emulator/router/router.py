@@ -21,7 +21,7 @@ from ..kernel.foreign import in_the_way
 from ..kernel.interfaces import Interface, offloads_on, set_offloads
 from ..kernel.journal import Journal, remove_diversion, tree_as_json
 from ..kernel.layout import RouterLayout
-from ..kernel.nat import has_legacy_nat, mark_translated, nat_state
+from ..kernel.nat import has_legacy_nat, has_working_nftables, mark_translated, nat_state
 from ..kernel.netlink import Netlink, attempting
 from ..kernel.pause import paused
 from ..kernel.series import lay_series
@@ -56,6 +56,7 @@ class Router:
         self._numbers = itertools.cycle(range(_JOB_NUMBERS))
         self._prepared: set[int] = set()  # the indexes of interfaces that have a clsact and no offloads
         self._dropped = 0  # by engines that have ended
+        self._translates = False  # it had NAT when that was last looked at
         self._marks = False  # nftables marks translated packets with their queues
 
     @classmethod
@@ -74,6 +75,7 @@ class Router:
         keep: bool = False,
         seed: int | None = None,
         crowded: bool = False,
+        must_follow_nat: bool = False,
     ) -> AppliedRules:
         """Add a set of rules, all or nothing. Their schedules wait for `start_clock`.
 
@@ -81,6 +83,12 @@ class Router:
         """
         refuse_impossible([part for rule in rules for part in rule.parts], layout)
         engine = self.running.engine_name if self.running and engine == "auto" else self.choose_engine(engine)
+        self._translates = self._marks or (self._is_real and nat_state().translates)
+        if must_follow_nat and self._translates and not has_working_nftables():
+            raise RunError(
+                "this router has NAT and no working nftables, so a packet whose source it changes would go up "
+                "unimpaired; install nftables (its `nft` works beside iptables)"
+            )
         self.retire()
         kept = instead_of if keep and instead_of else AppliedRules()
         applied = AppliedRules(rules, self._queues_for(rules, kept.queues, random.Random(seed)))
@@ -189,11 +197,11 @@ class Router:
         added = [held for held in live if held.number not in running.queues]
         hops = [[interface.index for interface in hop] for hop in running.layout.hops]
         matches = list(matches_of({held.number: held.queue for held in live}, running.layout.uplinks, hops))
-        translates = self._marks or (self._is_real and nat_state().translates)
-        running.engine.update({held.number: (held.queue, held.seed) for held in added}, matches, marks=translates)
+        queues = {held.number: (held.queue, held.seed) for held in added}
+        running.engine.update(queues, matches, marks=self._translates)
         running.queues |= {held.number: held for held in added}
         running.engine.start_clocks({held.number: held.started_ns for held in added if held.started_ns is not None})
-        if translates:
+        if self._translates:
             if {"change": "marks"} not in self._journal.entries:
                 self._journal.note("marks")
             self._marks = mark_translated(matches, running.entry["indexes"])
@@ -208,6 +216,7 @@ class Router:
         state = nat_state()
         needed = state.translates and not state.marks
         if needed:
+            self._translates = True
             self._load(self.running, self._sets)
         return needed
 
@@ -318,7 +327,7 @@ class Router:
         self.running = None
         self._sets = []
         self._prepared = set()
-        self._marks = self.misses_nat = False
+        self._translates = self._marks = self.misses_nat = False
         try:
             self._withdraw(old)
         finally:

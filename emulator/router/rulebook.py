@@ -13,7 +13,6 @@ from laglab.wording import counted
 
 from ..engine import Counts
 from ..kernel.layout import RouterLayout, find_layout
-from ..kernel.nat import can_follow_nat
 from ..link import MAX_RULES, Rule, RuleMatch
 from .applied import AppliedRules, HeldQueue
 from .coverage import doubts
@@ -111,13 +110,17 @@ class Rulebook(SupervisorRequests):
         before = self._router.running.layout if self._router.running and not afresh else None
         return find_layout(self._router.netlink, request.interfaces, request.uplink, before)
 
-    def _hold(self, rules: _ExpiringRules, request: ApplyRequest, layout: RouterLayout) -> bool:
-        """Hold just these rules, and say whether that changed anything."""
+    def _hold(
+        self, rules: _ExpiringRules, request: ApplyRequest, layout: RouterLayout, *, is_new: bool = False
+    ) -> bool:
+        """Hold just these rules, and say whether that changed anything. A new request may be refused."""
         router = self._router
         before = (router.running, list(self._applied.rules))
         router.replace_queues = request.replace
         plain = [rule for rule, _ in rules]
-        self._applied = router.apply(plain, request.engine, layout, instead_of=self._applied, keep=True)
+        self._applied = router.apply(
+            plain, request.engine, layout, instead_of=self._applied, keep=True, must_follow_nat=is_new
+        )
         router.start_clock(self._applied)
         self._rules = rules
         self._doubts = list(doubts(router.netlink, plain, layout))
@@ -131,11 +134,6 @@ class Rulebook(SupervisorRequests):
         return changed
 
     def apply(self, request: ApplyRequest) -> tuple[bool, RouterStatus]:
-        if not can_follow_nat():
-            raise RunError(
-                "this router has NAT and no working nftables, so a packet whose source it changes would go up "
-                "unimpaired; install nftables (its `nft` works beside iptables)"
-            )
         expiry_s = math.inf if request.for_s is None else time.monotonic() + request.for_s
         rules = [(rule, expiry_s) for rule in request.rules]
         if request.adds and self._rules:
@@ -155,7 +153,7 @@ class Rulebook(SupervisorRequests):
                 source=old.source,
             )
         warnings = [*replacement_warnings(self._rules, request.rules, expire=expiry_s < math.inf, adds=request.adds)]
-        changed = self._hold(rules, request, self._layout(request, afresh=not request.adds))
+        changed = self._hold(rules, request, self._layout(request, afresh=not request.adds), is_new=True)
         state_path(".failure").unlink(missing_ok=True)
         if request.adds:
             for rule in request.rules:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
@@ -94,19 +95,27 @@ def _try_recording() -> Ability:
         return Ability("capture record", ok=False, detail=_cause(error))
 
 
+def _try_real_time() -> Ability:
+    status = subprocess.run([sys.executable, "-ISc", _TRY_REAL_TIME], capture_output=True).returncode
+    use = "keeps the wire engine on time on a busy machine; it needs root"
+    return Ability("real-time priority", ok=status == 0, detail=use)
+
+
 def examine_machine() -> list[Ability]:
     """Try each ability. The first says whether studies can run here."""
-    real_time = subprocess.run([sys.executable, "-c", _TRY_REAL_TIME], capture_output=True).returncode == 0
     machine = f"{platform.system()} {platform.release()}, {usable_cores()} cores, Python {platform.python_version()}"
+    trial = _try_trial()  # alone, since it is timed
+    with ThreadPoolExecutor() as pool:  # these mostly wait, for other processes
+        recording = pool.submit(_try_recording)
+        netem = pool.submit(_try_engine, "netem", "the kernel's own emulator")
+        wire = pool.submit(_try_engine, "wire", "LagLab's own emulator")
     return [
-        *_try_trial(),
-        _try_engine("netem", "the kernel's own emulator"),
-        _try_engine("wire", "LagLab's own emulator"),
+        *trial,
+        netem.result(),
+        wire.result(),
         _try_exec(),
-        Ability(
-            "real-time priority", ok=real_time, detail="keeps the wire engine on time on a busy machine; it needs root"
-        ),
-        _try_recording(),
+        _try_real_time(),
+        recording.result(),
         Ability("display filters", ok=bool(shutil.which("tshark")), detail="these, and rare link types, need tshark"),
         Ability("reading files", ok=True, detail=machine),
     ]
