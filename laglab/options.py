@@ -36,6 +36,9 @@ class Flag:
     max: int | None = None
 
 
+_NO_FLAG = Flag("", "")  # of a field in a set that only functions take
+
+
 def duration_ns(flag: str, text: str, likely_unit: str = "ms") -> int:
     """The time that a flag was given. An error names the flag."""
     try:
@@ -70,7 +73,8 @@ def options_of(record: type) -> list[Option]:
     options = []
     for declaring_class in record.__mro__:
         for name, annotation in inspect.get_annotations(declaring_class).items():
-            field_type, flag = get_args(annotation)
+            has_flag = get_origin(annotation) is Annotated
+            field_type, flag = get_args(annotation) if has_flag else (annotation, _NO_FLAG)
             options.append(Option(name, field_type, getattr(record, name), flag))
     return options
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -28,29 +29,31 @@ from .html import write_page
 from .labels import restyle_page
 
 
+@dataclass(frozen=True, kw_only=True)
+class FolderOptions:
+    """What is written beside a report, and who is told of older files there."""
+
+    figure_formats: Sequence[str] = ("png",)
+    table_formats: Sequence[str] = ("csv",)
+    warn: Callable[[str], None] = warnings.warn
+
+
 def _write_folder(
-    folder: Path,
-    page: ResultPage,
-    data: dict[str, pd.DataFrame],
-    style: FigureStyle,
-    *,
-    figure_formats: Sequence[str],
-    table_formats: Sequence[str],
-    warn: Callable[[str], None],
+    folder: Path, page: ResultPage, data: dict[str, pd.DataFrame], style: FigureStyle, files: FolderOptions
 ) -> Path:
     """Write report.html, its figures, its tables as LaTeX, and `data`. Returns the report's path."""
     restyle_page(page, style)
-    for kinds, known in ((figure_formats, FORMATS), (table_formats, TABLE_FORMATS)):
+    for kinds, known in ((files.figure_formats, FORMATS), (files.table_formats, TABLE_FORMATS)):
         if isinstance(kinds, str) or not set(kinds) <= set(known):
             raise InputError(f"{kinds!r} is not a list of formats among {', '.join(known)}")
     written = set()
     pictures = {picture.name: picture for picture in pictures_in(page.sections)}
-    for name, image in figure_files(pictures, figure_formats).items():
+    for name, image in figure_files(pictures, files.figure_formats).items():
         path = folder / "figures" / name
         write_atomically(path, image)
         written.add(path)
     for name, table in data.items():
-        for kind in table_formats:
+        for kind in files.table_formats:
             path = folder / "tables" / f"{name}.{kind}"
             write_table(table, path)
             written.add(path)
@@ -60,20 +63,12 @@ def _write_folder(
         written.add(path)
     older = sorted({*folder.glob("figures/[!.]*"), *folder.glob("tables/[!.]*")} - written)
     if older:
-        warn(f"{folder} also holds {counted(len(older), 'older file')}, not of this report, such as {older[0]}")
+        files.warn(f"{folder} also holds {counted(len(older), 'older file')}, not of this report, such as {older[0]}")
     return write_page(page, folder / REPORT_NAME)
 
 
 @with_keywords
-def write_survey(
-    survey: Survey,
-    out: Path | str,
-    *,
-    figure_formats: Sequence[str] = ("png",),
-    table_formats: Sequence[str] = ("csv",),
-    warn: Callable[[str], None] = warnings.warn,
-    options: TrafficFigureOptions,
-) -> Path:
+def write_survey(survey: Survey, out: Path | str, *, files: FolderOptions, options: TrafficFigureOptions) -> Path:
     """Write a survey's report, figures (png, svg, pdf) and tables (csv, parquet, and always LaTeX) in a folder.
 
     If `out` ends in .html it gets only the report. If it ends in .csv or .parquet it gets one table: the flows of a
@@ -89,49 +84,17 @@ def write_survey(
     if out.suffix.lower() == ".html":
         restyle_page(page, style)
         return write_page(page, out)
-    return _write_folder(
-        out, page, survey.tables, style, figure_formats=figure_formats, table_formats=table_formats, warn=warn
-    )
+    return _write_folder(out, page, survey.tables, style, files)
 
 
 @with_keywords
-def write_delays(
-    delays: Delays,
-    out: Path | str,
-    *,
-    figure_formats: Sequence[str] = ("png",),
-    table_formats: Sequence[str] = ("csv",),
-    warn: Callable[[str], None] = warnings.warn,
-    options: FigureOptions,
-) -> Path:
+def write_delays(delays: Delays, out: Path | str, *, files: FolderOptions, options: FigureOptions) -> Path:
     """Write the report, figure and tables of `delay_between`'s result in a folder; return the report's path."""
-    page = delay_page(delays)
-    style = FigureStyle.read(options)
-    return _write_folder(
-        Path(out),
-        page,
-        delay_data(delays),
-        style,
-        figure_formats=figure_formats,
-        table_formats=table_formats,
-        warn=warn,
-    )
+    return _write_folder(Path(out), delay_page(delays), delay_data(delays), FigureStyle.read(options), files)
 
 
 @with_keywords
-def write_rounds(
-    path: CriticalPath,
-    out: Path | str,
-    *,
-    figure_formats: Sequence[str] = ("png",),
-    table_formats: Sequence[str] = ("csv",),
-    warn: Callable[[str], None] = warnings.warn,
-    options: FigureOptions,
-) -> Path:
+def write_rounds(path: CriticalPath, out: Path | str, *, files: FolderOptions, options: FigureOptions) -> Path:
     """Write the report, waterfall and table of `count_rounds`'s result in a folder; return the report's path."""
-    page = rounds_page(path)
-    style = FigureStyle.read(options)
     data = {"rounds": pd.DataFrame(path.as_json()["rounds"])} if path.rounds else {}
-    return _write_folder(
-        Path(out), page, data, style, figure_formats=figure_formats, table_formats=table_formats, warn=warn
-    )
+    return _write_folder(Path(out), rounds_page(path), data, FigureStyle.read(options), files)
