@@ -10,7 +10,6 @@ from laglab.units import conversion
 from .intervals import ALPHA
 from .sample import Sample
 
-TIMEOUT = "timed out after (s)"  # a column of a run's rows, which is empty for the trials that did not
 CRITICAL_Z = float(special.ndtri(1 - ALPHA))  # one-sided
 
 

@@ -217,7 +217,7 @@ class Effect:
             Obstacle.ORDER: self.sample.order_is_confounded,
             Obstacle.EXPOSURE: self.sample.likely_exposure is not None,
             Obstacle.MIXTURE: self.sample.mixture is not None,
-            Obstacle.UNFINISHED: self.completion_falls,
+            Obstacle.UNFINISHED: self.completion_falls or self.sample.may_hide_timeouts,
             Obstacle.LIMIT: self.is_bound,
             Obstacle.FEW_ROWS: self.n < FEWEST_FOR_NEGLIGIBLE,
         }

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from laglab.errors import InputError
+from laglab.tables.limits import TIMED_OUT, limit_column
 from laglab.tables.names import name_without_unit, plain_name
 from laglab.tables.rows import starts_like_prose
 from laglab.units import conversion
@@ -19,7 +20,7 @@ from ..arguments import listed
 from ..tables import Numbers, Table
 from . import columns
 from .changing_delay import SPAN, changing_notes, span_latency
-from .completion import TIMEOUT, timeout_limit
+from .completion import timeout_limit
 from .exposure import levels_of_trials, per_exposure, read_exposure
 from .extensions import allow_for_extensions
 from .filters import RowFilter
@@ -334,13 +335,43 @@ def _kept_rows(data: Dataset, rules: Sequence[tuple[str, np.ndarray]]) -> tuple[
     return keep, dict(left_out)
 
 
+def _own_numbers(data: Dataset, column: str) -> np.ndarray:
+    """A column that LagLab's own tables have only where it is needed. It is NaN in the others."""
+
+    def numbers(table: Table) -> np.ndarray:
+        is_there = columns.is_trials_table(table) and column in table.columns
+        return table.numbers(column).values if is_there else np.full(len(table.cells), np.nan)
+
+    return data.joined(numbers)
+
+
+def _with_stated_limit(data: Dataset, measure: Measure) -> Measure:
+    """The outcome with the limit that its workload states, if a trial reached it."""
+    limits = _own_numbers(data, limit_column(measure.name))
+    stated = np.unique(limits[~np.isnan(limits)])
+    if len(stated) > 1:
+        raise InputError(f"these tables give {measure.name!r} different limits, so they cannot be fitted together")
+    return replace(measure, limit=float(stated[0])) if len(stated) else measure
+
+
+def _may_hide_timeouts(data: Dataset, measure: Measure, failed: np.ndarray) -> bool:
+    """Whether a run's tables, away from the run, leave open that these failed trials are censored times."""
+    if data.axis or not failed.any():  # only a run itself gives the axis, and it knows its timeouts and units
+        return False
+    is_recorded = data.joined(lambda table: np.full(len(table.cells), TIMED_OUT in table.columns))
+    if measure.unit:
+        return conversion("s", measure.unit) is not None and not is_recorded[failed].all()
+    has_timeouts = not np.isnan(_own_numbers(data, TIMED_OUT)[failed]).all()
+    return has_timeouts or not is_recorded[failed].all()
+
+
 def _timeouts(data: Dataset, measure: Measure, y: np.ndarray) -> tuple[Measure, np.ndarray, np.ndarray]:
     """The outcome with a run's timeouts as censored times: its measure, its values, and which rows those are."""
     cut_off = np.zeros(len(y), bool)
     can_be_censored = measure.kind in (None, "continuous", "censored") and measure.model in (None, "censored")
-    if not can_be_censored or not all(TIMEOUT in table.columns for table in data.tables.values()):
+    if not can_be_censored:
         return measure, y, cut_off
-    timeouts_s = data.joined(lambda table: table.numbers(TIMEOUT).values)
+    timeouts_s = _own_numbers(data, TIMED_OUT)
     limit = timeout_limit(y, measure.unit, timeouts_s)
     if limit is None or (measure.limit or 0) > limit:
         return measure, y, cut_off
@@ -368,7 +399,7 @@ def gather(data: Dataset, measure: Measure) -> Sample:
     measure = replace(measure, unit=measure.unit or y.unit)
     if coding:
         measure = replace(measure, kind=coding.kind, success=coding.success)
-    measure = question.applied_to(measure)
+    measure = question.applied_to(_with_stated_limit(data, measure))
     ours = all(map(columns.is_trials_table, tables))
     subject = _subjects(data)
     match = data.own_names(question.match) if question.match else None
@@ -432,6 +463,7 @@ def gather(data: Dataset, measure: Measure) -> Sample:
         axis=question.stepped(axis),
         factors=factors,
         unfinished=unfinished[~np.isnan(unfinished)],
+        may_hide_timeouts=_may_hide_timeouts(data, measure, wanted & failed),
         spare_columns=spare,
         rows_may_be_in_order=not (ours or question.independent or tables[0].stacked),
         order_column=question.order or "",

@@ -137,6 +137,7 @@ class Sample:
     tally: np.ndarray | None = None  # the table's row, from 0, where each of those counted several games
     tallies_are_clusters: bool = False  # whether the games of such a row may be more alike than chance makes them
     unfinished: np.ndarray = field(default_factory=lambda: np.array([]))  # the level of each trial that gave no value
+    may_hide_timeouts: bool = False  # whether the table does not show if those were cut off by a time limit
     left_out: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
     notes: Sequence[str] = ()
     by_category: bool = False  # whether the levels of the axis were asked for as categories

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from laglab.tables.limits import TIMED_OUT
 from laglab.text import encodable
 
 LEADING = ["trial", "status", "rtt_ms", "delivered_rtt_ms", "faithful", "block", "condition"]
@@ -24,7 +25,7 @@ BROWSER_COLUMNS = (
 PARTICIPANT_COLUMNS = ("participant", "party", "sequence", "enrolled")  # of participants.csv
 CONSENT_COLUMN = "consent_accepted"  # of participants.csv, where the study asks for consent
 EXTENSION = "run_extension"  # only in a run that was extended
-RESERVED_COLUMNS = frozenset([*LEADING, *TRAILING, *PLACE, *CHANGING, "player", EXTENSION])
+RESERVED_COLUMNS = frozenset([*LEADING, *TRAILING, *PLACE, *CHANGING, "player", EXTENSION, TIMED_OUT])
 
 
 def outcome_columns(names: Collection[str], factors: Collection[str]) -> dict[str, str]:

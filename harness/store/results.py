@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from laglab.notebook import html_of
+from laglab.tables.limits import TIMED_OUT, limit_column
 
 from ...experiments.study.columns import CHANGING, EXTENSION, LEADING, PER_DIRECTION, PLACE, TRAILING
 from ...experiments.study.masking import StudyMask
@@ -204,11 +205,18 @@ class Run:
             row |= {"span_rtt_ms": self.span_rtt_ms(attempt, player), "delay_changes": changes}
         if player is not None:
             row |= {"player": player, "rtt_ms": trial.player_rtt_ms[player - 1]}
-            return {**row, **self._delivered(attempt, player), **attempt.players[player - 1]}
+            own = attempt.players[player - 1]
+            return {**row, **self._delivered(attempt, player), **self._limits_reached(own), **own}
         # With a player withdrawn, the audit covers only the others, and rtt_ms is of them all.
         if not self.people or None not in self.people.assignments[trial.trial].people:
             row |= self._delivered(attempt, None)
-        return {**row, **attempt.outcomes}
+        if attempt.status == "failed" or attempt.client_failure:
+            row[TIMED_OUT] = attempt.timeout_s
+        return {**row, **self._limits_reached(attempt.outcomes), **attempt.outcomes}
+
+    def _limits_reached(self, values: Mapping[str, float]) -> dict[str, float]:
+        limits = {name: each.limit for name, each in self.record.outcomes.items() if each.limit is not None}
+        return {limit_column(name): limit for name, limit in limits.items() if name in values and values[name] >= limit}
 
     def _table(self, rows: list[dict[str, Any]], *, by_player: bool = False) -> pd.DataFrame:
         columns = [*LEADING, *self.factors]
@@ -217,6 +225,8 @@ class Run:
         columns += ["player", *self.player_outcomes] if by_player else self.outcomes
         columns += [name for name in [*CHANGING, *PLACE] if any(name in row for row in rows)]
         columns += TRAILING
+        limits = [name for name in [TIMED_OUT, *map(limit_column, self.record.outcomes)] if name not in columns]
+        columns += [name for name in limits if any(name in row for row in rows)]
         if self.record.file_order:
             columns.append(EXTENSION)
         table = pd.DataFrame(rows, columns=columns)

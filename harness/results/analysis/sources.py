@@ -13,7 +13,6 @@ from laglab.errors import InputError
 from laglab.tables.numbers import LARGEST
 
 from ....analysis.arguments import listed
-from ....analysis.regression.completion import TIMEOUT
 from ....analysis.regression.gather import Dataset, gather
 from ....analysis.regression.pooling import source_names, tables_in
 from ....analysis.regression.question import AnalysisOptions
@@ -88,9 +87,7 @@ def _failed_players(run: Run, trials: pd.DataFrame) -> list[dict[str, object]]:
 def _run_rows(run: Run, *, by_player: bool, every_attempt: bool) -> pd.DataFrame:
     trials = run.all_attempts if every_attempt else run.trials
     if not by_player:
-        timeouts_s = {(attempt.trial, attempt.attempt): attempt.timeout_s for attempt in run.attempts}
-        keys = zip(trials["trial"], trials["attempt"], strict=True)
-        return trials.assign(**{TIMEOUT: np.array([timeouts_s.get(key) for key in keys], dtype=float)})
+        return trials
     players = run.players_in(run.attempts) if every_attempt else run.players
     failed = _failed_players(run, trials.loc[~trials["folder"].isin(players["folder"])])
     if failed:

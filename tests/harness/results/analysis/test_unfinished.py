@@ -1,10 +1,13 @@
 """Runs in which trials failed or timed out."""
 
 import sqlite3
+from dataclasses import astuple
 
 import pytest
 from report.generated_runs import FAILED
 
+from laglab.analysis.tables import write_csv
+from laglab.experiments.workloads.protocol import Outcome
 from laglab.harness import analyze
 from laglab.harness.results.gate.bounds import _judged
 from laglab.harness.results.gate.judgement import Judgement, OutcomeTrials
@@ -34,6 +37,49 @@ def test_timeouts_censor_the_trials_time_and_no_other_outcome(make_run):
     assert [level.finished for level in time.levels] == [level.finished for level in reply.levels]
     assert time.verdict == reply.verdict == "not enough data"
     assert slope_verdict(folder, 1.7) == "missed"
+
+
+def bare_table(folder, without=()):
+    """The run's trials.csv, away from its folder."""
+    path = folder.parent / "trials.csv"
+    write_csv(open_run(folder).trials.drop(columns=list(without)), path)
+    return path
+
+
+def assert_same_answer(folder, outcome):
+    ours, bare = (analyze(source, outcome=outcome, margin=9)[0] for source in (folder, bare_table(folder)))
+    assert (bare.model, bare.n, bare.verdict) == ("censored", ours.n, ours.verdict)
+    assert astuple(bare.estimate) == pytest.approx(astuple(ours.estimate))
+
+
+def test_a_bare_table_censors_timeouts_as_its_run_does(make_run):
+    assert_same_answer(make_run(timing_out, repeats=15), "time_s")
+
+
+def test_a_bare_table_censors_at_an_outcomes_stated_limit_as_its_run_does(make_run):
+    def play(trial, random):
+        return {"outcomes": {"time_s": 16 if trial.trial == 1 else 10 + trial.rtt_ms / 200 + random.normal()}}
+
+    assert_same_answer(make_run(play, outcomes={"time_s": Outcome("Time", "s", limit=16)}), "time_s")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "story", "without", "verdict"),
+    [
+        ("time_s", {}, [], "negligible"),
+        ("time_s", {}, ["timed_out_after_s"], "not enough data"),
+        ("took", {}, [], "negligible"),
+        ("took", {"timeout_s": 16}, [], "not enough data"),
+    ],
+)
+def test_a_table_that_may_hide_censored_times_calls_nothing_negligible(make_run, outcome, story, without, verdict):
+    def play(trial, random):
+        if trial.block == 1:
+            return {**FAILED, "story": story}
+        return {"outcomes": {outcome: 10 + random.normal()}}
+
+    table = bare_table(make_run(play, repeats=15), without)
+    assert analyze(table, outcome=outcome, margin=3)[0].verdict == verdict
 
 
 def test_the_timeouts_of_an_older_run_are_read_from_their_reasons(make_run):
