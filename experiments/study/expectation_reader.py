@@ -12,7 +12,7 @@ from ...emulator.config.findings import Problem
 from ...emulator.config.validation import nearest
 from ..workloads.registry import WORKLOADS
 from .condition import Condition
-from .expectations import SLOPE_BOUNDS, Expectation
+from .expectations import SLOPE_BOUNDS, Expectation, slope_rtts_ms
 from .factors import Override, Setting, Variant, dotted, overrides_in
 from .study_header import StudyHeader
 
@@ -76,8 +76,10 @@ def read_expectations(
         if not chosen:
             labels = first_few([f"({variant.label})" for variant, _ in pairs], _MOST_NAMED)
             problems.append(Problem((*at, "where"), "bad-value", f"no condition matches; there are {labels}"))
-        elif slopes and len({pairs[place][1].rtt_ms for place in chosen}) < 2:
+        elif slopes and slope_rtts_ms([pairs[place][1] for place in chosen]) is None:
             message = "a slope needs two round trips or more, and these conditions have one"
+            if pairs[chosen[0]][1].mesh:
+                message += ", or vary several paths apart; then fix all but one with `where`"
             problems.append(Problem((*at, slopes[0]), "conflict", message))
         expectations.append(Expectation(settings, Variant(where).label if where else "", chosen))
     return expectations, problems

@@ -10,10 +10,28 @@ from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 from laglab.units import parse_share
 
 from ...emulator.config.validation import TomlTable
+from .condition import Condition
 
 _WORSE_WAY = {"max": "higher", "min": "lower", "max_slope": "higher", "min_slope": "lower"}  # that each bound implies
 BOUNDS = tuple(_WORSE_WAY)
 SLOPE_BOUNDS = ("max_slope", "min_slope")
+
+
+def slope_rtts_ms(conditions: Sequence[Condition]) -> list[float] | None:
+    """Each condition's round trip, for a slope. Where `rtt_ms` is fixed, it is that of the mesh's links that vary.
+
+    None if no round trip varies, or if several vary apart.
+    """
+    own_ms = [condition.rtt_ms for condition in conditions]
+    if len(set(own_ms)) > 1:
+        return own_ms
+    meshes = [condition.mesh.links for condition in conditions if condition.mesh]
+    if len(meshes) < len(conditions):
+        return None
+    shared = set.intersection(*map(set, meshes))
+    by_link = {tuple(links[name].rtt_ms for links in meshes) for name in shared}
+    varied = [rtts_ms for rtts_ms in by_link if len(set(rtts_ms)) > 1]
+    return list(varied[0]) if len(varied) == 1 else None
 
 
 @dataclass(frozen=True)

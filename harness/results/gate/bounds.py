@@ -1,6 +1,6 @@
 """Judging `max` and `min` by each condition's mean, and `max_slope` and `min_slope` by the fitted effect."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,8 @@ from ....analysis.regression.intervals import Estimate
 from ....analysis.regression.means import is_binary, mean_of
 from ....analysis.regression.question import AnalysisOptions
 from ....analysis.regression.skew import skewed_mean
-from ....experiments.study.expectations import SLOPE_BOUNDS
+from ....experiments.study.condition import Condition
+from ....experiments.study.expectations import SLOPE_BOUNDS, slope_rtts_ms
 from ....experiments.study.study import Study
 from ...store.results import Run
 from ..analysis.conclusions import conclude
@@ -19,6 +20,24 @@ from .judgement import Judgement, OutcomeTrials, doubt_about, never_varied
 from .round_trips import count_in_words, is_exact_count, is_settled
 
 _UPPER_BOUNDS = ("max", "max_slope")
+
+
+def _along_varied_links(trials: OutcomeTrials, conditions: Sequence[Condition]) -> OutcomeTrials:
+    """Where `rtt_ms` is fixed and a mesh's link varies, the same trials with that link's round trip as their own."""
+    rtts_ms = slope_rtts_ms(conditions)
+    if rtts_ms is None or len({condition.rtt_ms for condition in conditions}) > 1:
+        return trials
+    by_levels = {condition.levels: rtt_ms for condition, rtt_ms in zip(conditions, rtts_ms, strict=True)}
+    planned = []
+    for trial in trials.run.planned:
+        rtt_ms = by_levels[trial.levels]
+        planned.append(replace(trial, rtt_ms=rtt_ms, player_rtt_ms=[rtt_ms] * len(trial.player_rtt_ms)))
+    # What the players' own links asked for, trial by trial, is no part of this axis.
+    attempts = [
+        replace(attempt, audit=[replace(queue, span_rtt_ms=None) for queue in attempt.audit])
+        for attempt in trials.run.attempts
+    ]
+    return replace(trials, run=replace(trials.run, planned=planned, attempts=attempts))
 
 
 def _effect(trials: OutcomeTrials) -> Effect:
@@ -98,6 +117,8 @@ def judge_bounds(study: Study, run: Run) -> Iterator[Judgement]:
                 groups = [(condition.label, [condition]) for condition in conditions]
             for where, group in groups:
                 trials = OutcomeTrials.of(run, outcome, {condition.levels for condition in group})
+                if is_slope:
+                    trials = _along_varied_links(trials, group)
                 required = _required(check, limit, trials.unit)
                 blank = Judgement(place, outcome, check, where, required, verdict="not judged", limit=limit)
                 yield _judged(blank, limit, trials, is_slope=is_slope, is_count=is_exact_count(outcome, group))

@@ -8,6 +8,8 @@ from runs import in_process
 
 from laglab.analysis import Estimate
 from laglab.errors import InputError
+from laglab.experiments import load_study
+from laglab.experiments.study.expectations import slope_rtts_ms
 from laglab.harness import judge_run, open_run, report_figures, report_tables, run_study
 from laglab.harness.results.page import Notice
 from laglab.harness.results.rounds.run import TimeSlope, beside_slope, count_trials, rounds_sections
@@ -134,7 +136,7 @@ while True:
 CALLER = "import socket; tcp = socket.create_connection(('primary', 7000)); tcp.sendall(b'?'); tcp.recv(99)"
 
 
-def replicated_run(folder, varied):
+def replicated_study(varied):
     """A client asks a primary, which asks its replica before it answers."""
     hosts = {
         "primary": {"serve": ["{python}", "-S", "-c", RELAY, "replica"], "port": 7000},
@@ -148,7 +150,11 @@ def replicated_run(folder, varied):
         "design": {"repeats": 2},
         "audit": {"tolerance": "50ms", "cpu_wait": "100%"},
     }
-    run_study(given | varied, folder / "run")
+    return given | varied
+
+
+def replicated_run(folder, varied):
+    run_study(replicated_study(varied), folder / "run")
     return open_run(folder / "run")
 
 
@@ -162,6 +168,25 @@ def test_the_one_path_that_is_varied_is_the_latency_axis(tmp_path):
     assert "path_far_rtt_ms" in opening and "[link]" not in opening
     (section,) = rounds_sections(run, findings.conclusions.analysis, findings.rounds)
     assert "app" in section.parts[0] and "120ms" in section.parts[0] and "10 ms" not in section.parts[0]
+
+
+@pytest.mark.slow
+def test_a_slope_is_bounded_for_each_100_ms_of_round_trip_on_the_one_path_that_is_varied(tmp_path):
+    expect = [{"outcome": "time_s", "max_slope": limit} for limit in (0.15, 0.3)]
+    varied = {"vary": {"path.far.delay": ["10ms", "310ms"]}, "expect": expect}
+    run = replicated_run(tmp_path, varied)
+    judgements = judge_run(replicated_study(varied), run.folder).judgements
+    assert [each.verdict for each in judgements] == ["missed", "met"]  # a handshake and a request cross it
+
+
+def test_a_slope_is_refused_where_two_paths_vary_apart_unless_one_is_fixed():
+    paths = {"far": {"between": ["primary", "replica"]}, "near": {"between": ["app", "replica"]}}
+    varied = {"path": paths, "vary": {"path.far.rtt": ["20ms", "120ms"], "path.near.rtt": ["20ms", "50ms"]}}
+    expectation = {"outcome": "time_s", "max_slope": 1}
+    with pytest.raises(InputError, match="where"):
+        load_study(replicated_study(varied | {"expect": [expectation]}))
+    study = load_study(replicated_study(varied | {"expect": [expectation | {"where": {"path.near.rtt": "20ms"}}]}))
+    assert slope_rtts_ms([study.conditions[place] for place in study.expectations[0].conditions]) == [20, 120]
 
 
 @pytest.mark.slow
