@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -63,10 +64,10 @@ def fanned(random: Random, slope: float) -> Sample:
     return Sample(x, slope * x / 100 + random.normal(0, 0.5 + x / 200))
 
 
-def one_noisy(random: Random, difference: float) -> Sample:
+def one_noisy(random: Random, difference: float, noisy_sd: float = 150) -> Sample:
     """Three blocks of two quiet conditions and a noisy one, at one latency."""
     block, condition = np.divmod(np.arange(9), 3)
-    y = difference * (condition > 0) + random.normal(0, np.array([0.2, 0.3, 150])[condition])
+    y = difference * (condition > 0) + random.normal(0, np.array([0.2, 0.3, noisy_sd])[condition])
     factor = Factor("condition", np.array(["quiet", "steady", "wild"], dtype=object)[condition])
     return Sample(np.zeros(9), y, factors=[factor], block=block)
 
@@ -289,6 +290,9 @@ SCENARIOS = {
 SLOW_SCENARIOS = {
     "two quiet conditions beside a noisy one": Scenario(one_noisy, 1, _difference(1), False),
     "a noisy condition against a quiet one": Scenario(one_noisy, 1, _difference(2), False),
+    "a 6 times noisier condition against a quiet one": Scenario(
+        partial(one_noisy, noisy_sd=1.2), 1, _difference(2), False
+    ),
     "mixed, 8 subjects": Scenario(eight_subjects, 1, _mixed_slope),
     "contrast and ANOVA, 10 subjects": Scenario(two_modes, 0.5, _mode_at_400),
     "JND, one person, 60 answers": Scenario(choices(1, 10), 55, _jnd, False),

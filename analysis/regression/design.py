@@ -19,6 +19,7 @@ MOST_LEVELS = 24  # more latencies than this are shown in bands
 _MOST_BLOCK_TERMS = 20
 _DRIFT_POWERS = (1, 0.5, 2)  # of the count of trials; with its logarithm they follow any smooth learning curve
 _UNEVEN_SPREAD = 20  # the ratio of two conditions' standard deviations past which blocks get no terms
+_UNEVEN_SPREAD_AT_ONE_LEVEL = 3  # the same where there is no slope, and each estimate rests on two conditions alone
 _SPARE_ROWS = 4  # optional terms are added only while this many degrees of freedom remain
 ONE_SUBJECT = "All rows are of one subject, so the interval holds for that subject and not for others."
 
@@ -249,7 +250,8 @@ def _has_uneven_spread(sample: Sample) -> bool:
     """Whether one condition is so much noisier than another that terms for blocks would lend its noise to the rest."""
     by_condition = pd.Series(sample.y).groupby([sample.requested, *(factor.values for factor in sample.factors)])
     spreads = np.asarray(by_condition.std())[np.asarray(by_condition.size()) >= 3]
-    return len(spreads) > 1 and spreads.max() > _UNEVEN_SPREAD * spreads.min()
+    most_ratio = _UNEVEN_SPREAD if np.ptp(sample.requested) else _UNEVEN_SPREAD_AT_ONE_LEVEL
+    return len(spreads) > 1 and spreads.max() > most_ratio * spreads.min()
 
 
 def _drift_terms(sample: Sample, experience: np.ndarray) -> list[Term]:

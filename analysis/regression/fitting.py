@@ -10,7 +10,7 @@ import numpy as np
 
 from laglab.errors import RunError
 
-from .intervals import Estimate, FlooredSandwich, Sandwich, SeparatedSandwich, information
+from .intervals import Estimate, FlooredSandwich, Sandwich, SeparatedSandwich, WelchSandwich, information
 from .models import Model
 from .quantiles import QuantileSandwich, fit_quantile, rows_needed
 
@@ -84,6 +84,17 @@ def independent_columns(matrix: np.ndarray) -> list[int]:
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
             kept.append(index)
     return kept
+
+
+def _saturated_cells(design: np.ndarray) -> np.ndarray | None:
+    """Number the design's distinct rows, if it has a column for each, and so fits the mean of each."""
+    cell = np.zeros(len(design), int)
+    for column in design.T[::-1]:
+        value = np.unique(column, return_inverse=True)[1]
+        cell = np.unique(cell * len(design) + value, return_inverse=True)[1]
+        if cell.max() >= design.shape[1]:
+            return None
+    return cell
 
 
 def _least_squares(y: np.ndarray, design: np.ndarray, weights: np.ndarray) -> _Solution:
@@ -205,6 +216,7 @@ def fit_model(
         return _quantile_fit(y, design, model.quantile, clusters, scale)
     if not model.is_least_squares:
         import_module("statsmodels.tools.sm_exceptions")  # it turns its warnings on when imported, so that comes first
+    is_plain_line = model.is_least_squares and all(len(np.unique(cluster)) == len(y) for cluster in clusters)
     # Whatever these warnings would say is checked below, and reported in words.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         try:
@@ -218,7 +230,8 @@ def fit_model(
             if not all(np.isfinite(part).all() for part in solution):
                 raise NoFit(_NOT_CONVERGED)
             coefficients, derivatives, scores, roots = solution
-            sandwich = estimator(scores, roots, clusters)
+            cell = _saturated_cells(roots[:, 0]) if is_plain_line else None
+            sandwich = estimator(scores, roots, clusters) if cell is None else WelchSandwich(scores, roots, cell)
         except (np.linalg.LinAlgError, ValueError) as error:
             raise NoFit(_NOT_CONVERGED) from error
     rare = len(y) - np.unique(y, return_counts=True)[1].max()

@@ -200,6 +200,29 @@ class FlooredSandwich(Sandwich):
         return se, df
 
 
+class WelchSandwich(Sandwich):
+    """For a model with a mean for each cell of independent rows, where the cells' variances may differ.
+
+    Bell and McCaffrey's degrees of freedom are those of equal variances. If one cell is far noisier than another, their
+    difference has only that cell's, as the Welch-Satterthwaite equation gives. The fewer of the two are taken.
+    """
+
+    def __init__(self, scores: np.ndarray, roots: np.ndarray, cell: np.ndarray) -> None:
+        super().__init__(scores, roots, clusters=())
+        self._cell = cell
+
+    def error(self, gradient: np.ndarray) -> tuple[float, float]:
+        se, df = super().error(gradient)
+        if not se > 0:
+            return se, df
+        sizes = np.bincount(self._cell)
+        cell_df = np.maximum(sizes - 1, 1)
+        influences = self._scores @ (gradient @ self._whiten)
+        variances = np.bincount(self._cell, influences**2) * sizes / cell_df  # each cell's part of the whole
+        shares = variances / variances.sum()
+        return se, min(df, float(1 / np.sum(shares**2 / cell_df)))
+
+
 def information(roots: np.ndarray) -> np.ndarray:
     """The Fisher information, from a root of each row's."""
     flat = roots.reshape(-1, roots.shape[2])
