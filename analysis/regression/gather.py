@@ -12,7 +12,6 @@ import pandas as pd
 from laglab.errors import InputError
 from laglab.tables.limits import TIMED_OUT, limit_column
 from laglab.tables.names import name_without_unit, plain_name
-from laglab.tables.rows import starts_like_prose
 from laglab.units import conversion
 from laglab.wording import counted
 
@@ -207,7 +206,7 @@ def _marked_practice(data: Dataset, wanted: np.ndarray, used: Collection[str | N
 
 def _refuse_commented_rows(data: Dataset, kept: np.ndarray) -> None:
     """A row that fills the columns and starts like a comment may have been disabled, or may only have such a name."""
-    is_commented = data.joined(lambda table: np.array([starts_like_prose(cell) for cell in table.cells.iloc[:, 0]]))
+    is_commented = data.joined(lambda table: np.isin(table.cells.index, table.commented_lines))
     if not (is_commented & kept).any() or is_commented[kept].all():
         return
     first = int(np.flatnonzero(is_commented & kept)[0])

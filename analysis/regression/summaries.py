@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 import pandas as pd
@@ -18,6 +19,15 @@ from .sample import Factor
 def _ends(estimate: Estimate | None, name: str) -> dict[str, float]:
     estimate = estimate or Estimate(math.nan)
     return {name: estimate.value, f"{name} low": estimate.low, f"{name} high": estimate.high}
+
+
+def interval_ends(table: pd.DataFrame) -> dict[int, str]:
+    """By place, the columns of one of these tables that hold an interval's "low" or "high" end. They come in pairs."""
+    ends = {}
+    for place, (first, second) in enumerate(pairwise(map(str, table.columns))):
+        if first.endswith("low") and second == first.removesuffix("low") + "high":
+            ends |= {place: "low", place + 1: "high"}
+    return ends
 
 
 def _tested_estimate(effect: Effect) -> str:

@@ -18,7 +18,7 @@ from laglab.tables.header import header_with_roles
 from laglab.tables.names import unit_in_name, unknown_unit
 from laglab.tables.numbers import NO_ANSWER, Cell, check_decimal, decimal_marks, is_word
 from laglab.tables.options import LatencyTableOptions
-from laglab.tables.rows import SUMMARY, doubted_rows
+from laglab.tables.rows import SUMMARY, commented_rows, doubted_rows
 from laglab.tables.sides import matrix_rows, named_sides, starts_with_corner, without_empty_end
 from laglab.text import read_text
 from laglab.units import TIME_UNITS
@@ -184,7 +184,7 @@ def _from_grid(grid: Grid, missing: Collection[str], decimal: str | None) -> tup
     if is_named and starts_with_corner(top, names, rows):
         corner = top.pop(0)
     count = len(top) if is_named else len(rows)
-    warnings = doubted_rows(source, rows, lines)
+    warnings = doubted_rows(source, commented_rows(rows, lines))
     first_value = 1 if row_names else 0
     rows = [row[first_value:] for row in rows]
     _check_widths(grid, rows, lines, count, is_named=is_named)

@@ -87,6 +87,7 @@ class Table:
     headings: Mapping[str, str] = field(default_factory=dict)  # where to look for a column's unit, if not in its name
     skipped: Mapping[str, int] = field(default_factory=dict)  # rows under the header that are not data, by reason
     short_lines: Sequence[int] = ()  # those with fewer cells than the header; they are padded with empty ones
+    commented_lines: Sequence[int] = ()  # those that start like a comment, but fill the columns
     warnings: Sequence[str] = ()
     stacked: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of a wide table: each cell's column there
 
@@ -235,6 +236,7 @@ def _from_grid(grid: Grid, wanted: Iterable[str], missing: Collection[str], deci
         headings=data.headings,
         skipped=data.skipped,
         short_lines=short,
+        commented_lines=data.commented_lines,
         warnings=data.warnings,
     )
 

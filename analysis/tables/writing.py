@@ -5,7 +5,7 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -136,7 +136,6 @@ class _LatexColumn:
     alignment: str
     cells: list[str]  # the heading first
     width_pt: float  # with its padding
-    is_bound: bool  # of an interval, which stays beside its estimate
 
 
 def _latex_column(values: pd.Series, *, is_small: bool, digits: int) -> _LatexColumn:
@@ -154,7 +153,6 @@ def _latex_column(values: pd.Series, *, is_small: bool, digits: int) -> _LatexCo
         alignment="r" if pd.api.types.is_numeric_dtype(values.dtype) else "l",
         cells=[_stacked(head, "b"), *(_stacked(lines, "t") for lines in body)],
         width_pt=em_pt * widest_em + padding_pt,
-        is_bound=heading.endswith((" low", " high")),
     )
 
 
@@ -162,7 +160,7 @@ def _width_pt(columns: Sequence[_LatexColumn]) -> float:
     return sum(column.width_pt for column in columns)
 
 
-def _panels(columns: Sequence[_LatexColumn]) -> list[list[_LatexColumn]]:
+def _panels(columns: Sequence[_LatexColumn], interval_ends: Collection[int]) -> list[list[_LatexColumn]]:
     """The columns in groups that each fit the line. Each repeats the first columns, which tell the rows apart."""
     keys: list[_LatexColumn] = []
     for column in columns:
@@ -173,8 +171,8 @@ def _panels(columns: Sequence[_LatexColumn]) -> list[list[_LatexColumn]]:
         if len(set(rows)) == len(rows):
             break
     groups: list[list[_LatexColumn]] = []
-    for column in columns[len(keys) :]:
-        if column.is_bound and groups and len(groups[-1]) < 3:
+    for place, column in enumerate(columns[len(keys) :], len(keys)):
+        if place in interval_ends and groups and len(groups[-1]) < 3:
             groups[-1].append(column)
         else:
             groups.append([column])
@@ -201,16 +199,17 @@ def _set_small(columns: Sequence[_LatexColumn], *, narrow: bool) -> str:
     return "\n".join([small + r"\providecommand{\resizebox}[3]{#3}%", shrink, _tabular(columns, edge="@{}") + "}}", ""])
 
 
-def latex_text(table: pd.DataFrame, *, narrow: bool = False) -> str:
+def latex_text(table: pd.DataFrame, *, narrow: bool = False, interval_ends: Collection[int] = ()) -> str:
     """A `tabular` for the booktabs package, which fits the line of a default `article`.
 
     One that would be too wide is set small, with its text wrapped, and if need be as panels, one below another.
     A `narrow` one is for a paper's column: it is always small, and has three digits. If it is still wider than
-    the line, it shrinks to fit where the document loads graphicx.
+    the line, it shrinks to fit where the document loads graphicx. The columns at the places `interval_ends` stay
+    in the panel of the estimate before them.
     """
     plain = [_latex_column(values, is_small=False, digits=4) for _, values in table.items()]
     if not narrow and _width_pt(plain) <= _LINE_PT - _INDENT_PT:
         return _tabular(plain) + "\n"
     small = [_latex_column(values, is_small=True, digits=3 if narrow else 4) for _, values in table.items()]
-    panels = [_set_small(panel, narrow=narrow) for panel in _panels(small)]
+    panels = [_set_small(panel, narrow=narrow) for panel in _panels(small, interval_ends)]
     return "\\par\\medskip\n".join(panels)  # a page may break between them

@@ -143,6 +143,10 @@ class Command(Workload):
     def round_trip_outcomes(self) -> Sequence[str]:
         return [name for name, source in self.sources.items() if source.round_trips]
 
+    @property
+    def has_peers(self) -> bool:
+        return any(part.is_peer for part in parts_of(self._tables))
+
     def marks_its_span(self) -> bool:
         return True
 
@@ -193,7 +197,7 @@ class Command(Workload):
     def _outcome_problems(self) -> Iterator[Problem]:
         parts = parts_of(self._tables)
         meant = {"stdout": "client"} | {name.lower(): name for name in [*STREAMS, *self.hosts]}
-        peers_servers = [part.server_name for part in parts if part.player and part.settings.serve]
+        peers_servers = [part.server_name for part in parts if part.is_peer]
         for name, source in self.sources.items():
             key = ("outcomes", name, "from")
             hosts = hosts_read(source, parts)

@@ -50,6 +50,11 @@ class HostPart:
     settings: HostSettings
 
     @property
+    def is_peer(self) -> bool:
+        """Whether it has both a server and a client, whose waits its packets do not tell apart."""
+        return bool(self.player and self.settings.serve)
+
+    @property
     def client_name(self) -> str:
         """What logs and messages call its `run`."""
         return self.group if self.settings.count == 1 else self.name

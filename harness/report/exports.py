@@ -49,5 +49,7 @@ def export_page(
     for name, listing in by_file_name(listings_in(page.sections)).items():
         save(folder / "tables" / f"{name}.csv", csv_text(listing.table))
         for_latex = listing.table.rename(columns=listing.latex_headings)
-        save(folder / "tables" / f"{name}.tex", latex_text(for_latex, narrow=narrow))
+        save(
+            folder / "tables" / f"{name}.tex", latex_text(for_latex, narrow=narrow, interval_ends=listing.interval_ends)
+        )
     return written

@@ -59,7 +59,8 @@ def _write_folder(
             written.add(path)
     for name, listing in by_file_name(listings_in(page.sections)).items():
         path = folder / "tables" / f"{name}.tex"
-        write_atomically(path, latex_text(listing.table, narrow=bool(style.width_in)))
+        latex = latex_text(listing.table, narrow=bool(style.width_in), interval_ends=listing.interval_ends)
+        write_atomically(path, latex)
         written.add(path)
     older = sorted({*folder.glob("figures/[!.]*"), *folder.glob("tables/[!.]*")} - written)
     if older:

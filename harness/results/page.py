@@ -59,6 +59,7 @@ class Listing:
     caption: str = ""
     is_detail: bool = False  # it is in the report and the exports, and a terminal leaves it out
     latex_headings: Mapping[str, str] = field(default_factory=dict)  # fuller ones, since that file has no caption
+    interval_ends: Sequence[int] = ()  # the places of the columns that bound an estimate, which stands before them
     terminal_formats: Mapping[str, Callable[[Any], str]] = field(default_factory=dict)  # by column; else `readable`
 
     @cached_property

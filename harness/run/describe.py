@@ -23,6 +23,7 @@ from ...experiments.study.columns import (
 from ...experiments.study.condition import Condition, describe_link
 from ...experiments.study.session import SessionSettings
 from ...experiments.study.study import Study
+from ...experiments.workloads.command import Command
 from ...experiments.workloads.protocol import Outcome
 from ..store.record import ConditionRecord, Environment, Issued, LinkRecord, RunRecord
 from .lanes import usable_cores
@@ -77,6 +78,8 @@ def _with_people(record: RunRecord, study: Study, session: SessionSettings) -> R
 
 def condition_record(condition: Condition) -> ConditionRecord:
     record = ConditionRecord(label=condition.label, link=condition.describe_links(Timeline.in_full))
+    if isinstance(condition.workload, Command) and condition.workload.has_peers:
+        record = record.model_copy(update={"has_peers": True})
     mesh = condition.mesh
     if not mesh:
         return record

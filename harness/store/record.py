@@ -61,6 +61,7 @@ class ConditionRecord(_Stored):
     sites: dict[str, str] = {}  # of every host
     links: list[LinkRecord] = []
     axis: str = ""  # what its `rtt_ms` is, in words
+    has_peers: bool = False  # whether a host has both a server and a client
 
 
 class Issued(_Stored):

@@ -35,6 +35,7 @@ class DataRows:
     skipped: Mapping[str, int]  # how many rows are not data, by reason
     warnings: Sequence[str]
     delimiter: str
+    commented_lines: Sequence[int]  # those of `lines` that start like a comment
 
 
 def filled_cells(row: Row) -> list[Cell]:
@@ -47,7 +48,7 @@ def is_marked(row: Row) -> bool:
     return isinstance(first, str) and first.startswith(COMMENT_MARKS) and as_mark(first) not in MISSING_MARKS
 
 
-def starts_like_prose(cell: object) -> bool:
+def _starts_like_prose(cell: object) -> bool:
     return isinstance(cell, str) and cell.startswith(_PROSE_MARKS)
 
 
@@ -82,7 +83,7 @@ class _Shape:
         words = [(at, cell) for at, cell in cells if is_word(cell) and cell not in missing]
         if any(self.is_numeric[at] and cell not in self.values[at] for at, cell in words):
             return False
-        if not starts_like_prose(row[0]):
+        if not _starts_like_prose(row[0]):
             return True  # such as the player #1
         if _pattern(str(row[0]).lstrip("#/ ")) in self.name_patterns:
             return False  # a row that was disabled
@@ -106,15 +107,18 @@ def comment_rows(rows: Sequence[Row], missing: Collection[str] = ()) -> set[int]
     return {index for index, row in marked.items() if row[0] == "" or row[0] not in names}
 
 
-def doubted_rows(source: str, rows: Sequence[Row], lines: Sequence[int]) -> list[str]:
-    """A warning, if any of these rows of data may have been meant as a comment."""
-    for row, line in zip(rows, lines, strict=True):
-        if starts_like_prose(row[0]):
-            return [
-                f"{source}, line {line}: {row[0]!r} starts like a comment but fills the columns, so such rows are "
-                "read as data; delete any that is not"
-            ]
-    return []
+def commented_rows(rows: Sequence[Row], lines: Sequence[int]) -> dict[int, Cell]:
+    """By line, the first cell of each row of data that may have been meant as a comment."""
+    return {line: row[0] for row, line in zip(rows, lines, strict=True) if _starts_like_prose(row[0])}
+
+
+def doubted_rows(source: str, commented: Mapping[int, Cell]) -> list[str]:
+    """A warning of the first of `commented_rows`, if there are any."""
+    return [
+        f"{source}, line {line}: {cell!r} starts like a comment but fills the columns, so such rows are "
+        "read as data; delete any that is not"
+        for line, cell in islice(commented.items(), 1)
+    ]
 
 
 def is_units(rows: Sequence[Row], at: int) -> bool:
@@ -232,7 +236,8 @@ def rows_under(grid: Grid, header_at: int | None, missing: Collection[str] = ())
     headings = {name: f"{name} ({unit})" for name, unit in stated if unit not in {*MISSING_MARKS, name}}
     rows: list[Row] = [grid.rows[index] for index in kept]
     lines = [grid.lines[index] for index in kept]
-    warnings += [*doubts, *doubted_rows(grid.source, rows, lines)]
+    commented = commented_rows(rows, lines)
+    warnings += [*doubts, *doubted_rows(grid.source, commented)]
     return DataRows(
         names=names,
         headings=headings,
@@ -241,4 +246,5 @@ def rows_under(grid: Grid, header_at: int | None, missing: Collection[str] = ())
         skipped=dict(skipped),
         warnings=warnings,
         delimiter=grid.delimiter,
+        commented_lines=list(commented),
     )

@@ -49,19 +49,16 @@ def _step_text(effect: Effect) -> str:
     return f"{wording.on_axis(effect, axis.step)} units"
 
 
-def _latex_headings(effect: Effect, table: pd.DataFrame) -> dict[str, str]:
-    """Headings that say what a slope is for and what low and high are, as the caption does on the page."""
+def _estimates(effect: Effect, name: str, table: pd.DataFrame, caption: str) -> Listing:
+    """LaTeX has no caption, so there the headings say what a slope is for, and what low and high are."""
+    ends = summaries.interval_ends(table)
     headings = {column: f"{column} per {_step_text(effect)}" for column in ("slope", "ratio")}
-    for column in map(str, table.select_dtypes("number").columns):
-        last_word = column.rpartition(" ")[2]
-        if last_word in ("low", "high"):
-            headings[column] = f"95% CI {last_word}"
-    return headings
+    headings |= {str(table.columns[place]): f"95% CI {end}" for place, end in ends.items()}
+    return Listing(name, table, caption, latex_headings=headings, interval_ends=list(ends))
 
 
 def _listing(effect: Effect, kind: str, table: pd.DataFrame, caption: str, *, is_detail: bool = False) -> Listing:
-    name = f"{_file_stem(effect)}-{kind}"
-    return Listing(name, table, caption, is_detail=is_detail, latex_headings=_latex_headings(effect, table))
+    return replace(_estimates(effect, f"{_file_stem(effect)}-{kind}", table, caption), is_detail=is_detail)
 
 
 def _paragraph(sentences: Sequence[str]) -> list[Part]:
@@ -239,7 +236,7 @@ def _all_outcomes(analysis: Analysis, used: list[Effect]) -> Section:
     caption = f"Slopes and ratios are for {steps}, with 95% intervals."
     if "p of" in table:
         caption += " Beside a ratio, the slope is a straight line's, and the answer and any verdict rest on it."
-    parts: list[Part] = [Listing("effects", table, caption, latex_headings=_latex_headings(used[0], table))]
+    parts: list[Part] = [_estimates(used[0], "effects", table, caption)]
     if len(used) > MOST_DRAWN:
         parts.append(
             f"The first {MOST_DRAWN} outcomes are drawn; choose others with laglab analyze --outcome NAME --out DIR."

@@ -75,13 +75,6 @@ def _follows_axis(run: Run, attempt: Attempt, network: Network) -> bool:
     return not own_axis_links(run)
 
 
-def _has_peers(run: Run) -> bool:
-    """Whether a host has both a server and a client, whose waits its packets do not tell apart."""
-    tables = [condition.workload.get("hosts") for condition in run.record.settings.conditions]
-    hosts = [host for table in tables if isinstance(table, dict) for host in table.values()]
-    return any(isinstance(host, dict) and host.get("serve") and host.get("run") for host in hosts)
-
-
 def _with_pacing(trial: TrialRounds, trials: Sequence[TrialRounds]) -> TrialRounds:
     """Let the other levels of latency show the pacing that a trial's own packets leave open."""
     levels = [each.path for each in trials if each.variant == trial.variant]
@@ -93,7 +86,8 @@ def count_trials(run: Run) -> list[TrialRounds]:
 
     Only the first of a variant has the protocol's own words. Games are not read at all.
     """
-    if run.people or run.record.played_by or run.record.workload in _NO_CONVERSATION or _has_peers(run):
+    has_peers = any(condition.has_peers for condition in run.record.conditions)  # whose waits cannot be told apart
+    if run.people or run.record.played_by or run.record.workload in _NO_CONVERSATION or has_peers:
         return []
     first_of: dict[int, Attempt] = {}
     for attempt in run.last_attempts.values():

@@ -75,7 +75,7 @@ def _staircase(run: Run) -> PeopleFindings:
     if not any(table["problem"]):
         table = table.drop(columns="problem")
     caption = "Each person's just-noticeable latency (JND), from a Weibull curve, with its profile-likelihood interval."
-    parts: list[Part] = [Listing("jnd", table, caption), *tracks[:_MOST_PICTURES]]
+    parts: list[Part] = [Listing("jnd", table, caption, interval_ends=(3, 4)), *tracks[:_MOST_PICTURES]]
     if len(tracks) > _MOST_PICTURES:
         parts.append(f"Only the first {_MOST_PICTURES} tracks are drawn; staircase.csv has all.")
     return PeopleFindings([_jnd_sentence(answers)], [Section("What people noticed", parts)])

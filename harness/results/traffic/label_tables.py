@@ -31,7 +31,8 @@ def _means_by_value(means: pd.DataFrame) -> Listing:
 def _intervals(means: pd.DataFrame) -> Listing:
     rows = [[label, way, _MEASURE_NAMES[measure], *rest] for label, way, measure, *rest in means.to_numpy()]
     header = ["label", "way", "measure", "value", "captures", "mean", "95% from", "to"]
-    return Listing("means", PlainRows(header, rows), "Those means, with Student's intervals.", is_detail=True)
+    caption = "Those means, with Student's intervals."
+    return Listing("means", PlainRows(header, rows), caption, is_detail=True, interval_ends=(6, 7))
 
 
 def _differences(differences: pd.DataFrame) -> Listing:
@@ -40,7 +41,7 @@ def _differences(differences: pd.DataFrame) -> Listing:
         rows.append([label, way, _MEASURE_NAMES[measure], f"{second} minus {first}", difference, low, high, holm_p])
     header = ["label", "way", "measure", "between", "difference", "95% from", "to", "Holm p"]
     caption = "Differences by Welch's test. Holm's p allows for the label's other tests; the intervals do not."
-    return Listing("differences", PlainRows(header, rows), caption, is_detail=True)
+    return Listing("differences", PlainRows(header, rows), caption, is_detail=True, interval_ends=(5, 6))
 
 
 def _named(tests: pd.DataFrame, values_are: str) -> str:

@@ -39,6 +39,7 @@ def test_latex_gives_p_and_effect_sizes_as_papers_do():
 @pytest.mark.parametrize("before", range(4, 14))
 def test_a_table_in_panels_keeps_an_interval_beside_its_estimate(before):
     others = {f"measure{n}": [123456.0, 234567.0] for n in range(before)}
-    table = pd.DataFrame({"level": [0, 1], **others, "change": 777.0, "change low": 666.0, "change high": 888.0})
-    (row, _) = [line for line in latex_text(table).splitlines() if "777" in line]
+    table = pd.DataFrame({"level": [0, 1], **others, "change": 777.0, "from": 666.0, "to": 888.0})
+    text = latex_text(table, interval_ends=(before + 2, before + 3))
+    (row, _) = [line for line in text.splitlines() if "777" in line]
     assert "777 & 666 & 888" in row
