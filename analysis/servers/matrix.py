@@ -14,12 +14,11 @@ from laglab.files import write_atomically
 from laglab.options import with_keywords
 from laglab.tables.cells import MAX_BYTES, Grid, cell_text
 from laglab.tables.columns import ColumnRole, columns_with_word
-from laglab.tables.header import header_with_roles
+from laglab.tables.header import header_with_roles, named_sides, starts_with_corner, without_empty_end
 from laglab.tables.names import unit_in_name, unknown_unit
 from laglab.tables.numbers import NO_ANSWER, Cell, check_decimal, decimal_marks, is_word
 from laglab.tables.options import LatencyTableOptions
-from laglab.tables.rows import SUMMARY, commented_rows, doubted_rows
-from laglab.tables.sides import matrix_rows, named_sides, starts_with_corner, without_empty_end
+from laglab.tables.rows import SUMMARY, commented_rows, doubted_rows, matrix_rows
 from laglab.text import read_text
 from laglab.units import TIME_UNITS
 from laglab.wording import counted

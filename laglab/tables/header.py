@@ -1,14 +1,15 @@
-"""Finding the row that names a grid's columns, under any titles."""
+"""Finding the row that names a grid's columns, under any titles, and the names of a matrix's rows."""
 
 import re
 from collections.abc import Iterable, Sequence
 from itertools import product, takewhile
 from statistics import mode
 
-from .cells import Grid
+from ..errors import InputError
+from .cells import Grid, cell_text
 from .columns import ColumnRole
 from .names import without_unit
-from .numbers import NO_ANSWER, is_number, is_word
+from .numbers import NO_ANSWER, Cell, is_number, is_word
 from .rows import filled_cells, is_marked, is_units
 from .totals import Row
 
@@ -75,3 +76,47 @@ def header_with_roles(rows: Sequence[Sequence[object]], roles: Sequence[ColumnRo
         if any(len(set(choice)) == len(roles) for choice in product(*found)):
             return names
     return []
+
+
+def without_empty_end(cells: list[str]) -> list[str]:
+    last = max(at for at, cell in enumerate(cells) if cell)
+    return cells[: last + 1]
+
+
+def _are_mostly_words(cells: Sequence[str]) -> bool:
+    return sum(map(is_word, cells)) > len(cells) / 2
+
+
+def named_sides(source: str, rows: list[list[Cell]]) -> tuple[bool, bool]:
+    """Whether there is a header, and whether rows have names. Numbers can be names too, as pandas writes them."""
+    top = without_empty_end([cell_text(cell) for cell in rows[0]])
+    corner, across = top[0], top[1:]
+    side = [cell_text(row[0]) for row in rows[1:]]
+    if _are_mostly_words(side):
+        return _are_mostly_words(across) or across == side, True
+    side_is_distinct = len(set(side)) == len(side)
+    if across != side and side_is_distinct and len(set(top)) == len(top):
+        # Numbers are names if most of them appear both across the top and down the side.
+        fewer, more = sorted((set(across), set(side)), key=len)
+        has_corner = is_word(corner) or (not corner and len(fewer) < len(more))
+        if has_corner and len(fewer & more) > max(1, len(fewer) / 2):
+            return True, True
+    if across == side and side_is_distinct and (is_word(corner) or not corner):
+        is_count = any(side == [str(first + n) for n in range(len(side))] for first in (0, 1))
+        if is_count or corner:
+            return True, True
+        # A symmetric matrix with an empty diagonal also has its first row for its first column.
+        if any(row[at : at + 1] != [""] for at, row in enumerate(rows)):
+            raise InputError(f"{source}: the first row and column may be names or round trips; fill the corner cell")
+        return False, False
+    has_spare_row = len(rows) == max(map(len, rows)) + 1
+    return _are_mostly_words(top) or has_spare_row, False
+
+
+def starts_with_corner(top: list[str], names: list[str], rows: list[list[Cell]]) -> bool:
+    """Whether a header's first cell stands over the rows' names. R writes none, so its header is a cell short."""
+    if not top[0]:
+        return True
+    is_short = any(cell != "" for row in rows for cell in row[len(top) :])
+    starts_with_node = top[0].casefold() in {name.casefold() for name in names} and top[0] not in top[1:]
+    return not is_short and not starts_with_node

@@ -248,3 +248,28 @@ def rows_under(grid: Grid, header_at: int | None, missing: Collection[str] = ())
         delimiter=grid.delimiter,
         commented_lines=list(commented),
     )
+
+
+def _is_caption(row: list[Cell], top: list[Cell]) -> bool:
+    """Whether a row is a title or a note: one cell of words, which is not the name of a column."""
+    filled = [cell for cell in row if cell != ""]
+    return len(filled) == 1 and is_word(filled[0]) and filled[0] not in top[1:]
+
+
+def matrix_rows(grid: Grid) -> tuple[list[list[Cell]], list[int]]:
+    """The rows, without titles above, notes below, comments, or empty columns on either side of named ones."""
+    comments = comment_rows(grid.rows)
+    first = min(set(range(len(grid.rows))) - comments, default=0)
+    if first and grid.delimiter != " " and len(grid.rows[first - 1]) == len(grid.rows[first]) == len(grid.rows[-1]):
+        above, below = grid.rows[first - 1 : first + 1]
+        if all(map(is_word, above)) and not any(map(is_word, below[1:])):
+            comments.remove(first - 1)  # it is the header, and its first name starts like a comment
+    kept = [pair for at, pair in enumerate(zip(grid.rows, grid.lines, strict=True)) if at not in comments]
+    for end in (0, -1):
+        while len(kept) > 3 and _is_caption(kept[end][0], top=kept[0][0]):
+            kept.pop(end)
+    rows, lines = [row for row, _ in kept], [line for _, line in kept]
+    if rows and any(map(is_word, rows[0])):
+        while all(row[:1] == [""] for row in rows):
+            rows = [row[1:] for row in rows]
+    return rows, lines
