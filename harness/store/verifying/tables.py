@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from laglab.errors import InputError
+from laglab.tables.limits import TIMED_OUT, limit_column
 from laglab.text import read_text
 
 from ..export import write_tables
@@ -44,7 +45,8 @@ def _is_masked(run: Run, column: str, kept: str, true: str) -> bool:
 def _differences(run: Run, kept: Path, rebuilt: Path) -> Iterator[str]:
     columns, rows = _rows(kept)
     true_columns, true_rows = _rows(rebuilt)
-    needed = true_columns
+    limits = {TIMED_OUT, *map(limit_column, run.record.outcomes)}  # which earlier tables lack
+    needed = [name for name in true_columns if name not in limits]
     if not all(has_witnesses(attempt.format) for attempt in run.attempts):  # its tables predate some columns
         needed = [*run.factors, *run.outcomes, *run.player_outcomes]
     missing = [name for name in true_columns if name in needed and name not in columns]
