@@ -11,7 +11,7 @@ from .style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, drawing, la
 
 _MOST_ROWS = 30
 _FAINT = "#d0d0d0"
-_PACED_FILL = {"facecolor": GREY, "hatch": "||", "edgecolor": "white"}
+_PACED_HATCH = "||"
 _FILLS = {
     RoundKind.DNS: (GREEN, ""),
     RoundKind.TCP_HANDSHAKE: (ORANGE, ""),
@@ -50,7 +50,9 @@ def waterfall_figure(path: CriticalPath) -> Figure:
             axes.broken_barh(spans, (row - 0.36, 0.72), facecolor=colour, hatch=hatch, edgecolor="white", lw=edge)
         for number in {each.connection for each in path.paced} & set(rows):
             spans = [(each.start_ms, each.end_ms - each.start_ms) for each in path.paced if each.connection == number]
-            axes.broken_barh(spans, (rows[number] - 0.36, 0.72), lw=edge, **_PACED_FILL)
+            axes.broken_barh(
+                spans, (rows[number] - 0.36, 0.72), facecolor=GREY, hatch=_PACED_HATCH, edgecolor="white", lw=edge
+            )
         for place, each in drawn:
             if each.end_ms - each.start_ms > end_ms * (len(str(place)) + 1) / 70:  # its number fits
                 middle_ms = (each.start_ms + each.end_ms) / 2
@@ -64,7 +66,8 @@ def waterfall_figure(path: CriticalPath) -> Figure:
             for kind in dict.fromkeys(each.kind for _, each in drawn)
         ]
         if path.paced:
-            keys.append(Patch(label=f"{PACING}, {path.paced_round_trips:.1f} round trips", **_PACED_FILL))
+            paced = f"{PACING}, {path.paced_round_trips:.1f} round trips"
+            keys.append(Patch(facecolor=GREY, hatch=_PACED_HATCH, edgecolor="white", label=paced))
         if sum(len(path.connections[number].waits_ms) for number in rows) > len(drawn):
             keys.append(Patch(facecolor=_FAINT, label="off the critical path"))
         figure.legend(handles=keys, loc="outside lower center", ncols=4)

@@ -97,5 +97,6 @@ def write_delays(delays: Delays, out: Path | str, *, files: FolderOptions, optio
 @with_keywords
 def write_rounds(path: CriticalPath, out: Path | str, *, files: FolderOptions, options: FigureOptions) -> Path:
     """Write the report, waterfall and table of `count_rounds`'s result in a folder; return the report's path."""
-    data = {"rounds": pd.DataFrame(path.as_json()["rounds"])} if path.rounds else {}
+    found = path.as_json()
+    data = {name: pd.DataFrame(found[name]) for name in ("rounds", "spacings") if found[name]}
     return _write_folder(Path(out), rounds_page(path), data, FigureStyle.read(options), files)

@@ -51,6 +51,13 @@ def test_the_command_prints_folded_rounds_and_writes_a_waterfall(tmp_path):
     assert (found["round_trips"], found["rounds"][0]["kind"], found["client"]) == (12, "tcp_handshake", ["10.77.1.3"])
 
 
+def test_the_command_prints_pacing_and_writes_its_table(tmp_path):
+    capture = ROUNDS / "recorded/transfers-bbr-120ms.pcap.gz"
+    printed = in_process("capture", "rounds", capture, "--client=10.77.1.7", "--no-names", "--out", tmp_path).stdout
+    assert "10 round trips" in printed and "+3.8" in printed
+    assert len((tmp_path / "tables/spacings.csv").read_text().splitlines()) == 9
+
+
 def test_the_command_points_out_a_stall():
     assert "TCP_NODELAY" in in_process("capture", "rounds", ROUNDS / "recorded/git-ssh.pcap.gz", "--no-names").stdout
 
