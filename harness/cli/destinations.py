@@ -1,7 +1,6 @@
 """Where a command writes: naming a new run folder, and refusing an output that would overwrite something."""
 
 import os
-import secrets
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -22,7 +21,7 @@ def named_run_folder(name: str) -> Path:
 
 def new_run_folder(name: str) -> Path:
     """A path under runs/. Its random ending keeps apart runs that start in the same second."""
-    return Path(f"{named_run_folder(name)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+    return Path(f"{named_run_folder(name)}-{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(2).hex()}")
 
 
 def _given(paths: _OptionalPaths) -> list[Path]:

@@ -6,6 +6,7 @@ import io
 import sys
 
 from laglab.errors import InputError, RunError, explain
+from laglab.imports import quick_imports
 
 
 def main() -> None:
@@ -21,13 +22,15 @@ def main() -> None:
 
 
 def _run_command(first_word: str) -> None:
-    from .commands import command_tree
-    from .output import note
+    with quick_imports():
+        from .commands import command_tree
+        from .output import note
 
+        commands = command_tree(first_word)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        command_tree(first_word)(prog_name="laglab")
+        commands(prog_name="laglab")
     except InputError as error:
         note(f"error: {error}")
         sys.exit(2)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from laglab.errors import InputError
+from laglab.imports import quick_imports
 from laglab.wording import counted
 
 from .options import Lanes, StudyName
@@ -22,7 +23,8 @@ _MOST_LINKS_SHOWN = 30
 
 def load(name: str) -> "Study":
     """Load a study, and print its warnings."""
-    from ...experiments.study.study import load_study
+    with quick_imports():
+        from ...experiments.study.study import load_study
 
     study = load_study(name)
     for finding in study.warnings:
@@ -107,9 +109,10 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a study's trials in order, how long they will take, and how much disk."""
-    from ..run.describe import condition_record
-    from ..run.disk import disk_bytes, format_size
-    from ..run.plan import plan_study
+    with quick_imports():
+        from ..run.describe import condition_record
+        from ..run.disk import disk_bytes, format_size
+        from ..run.plan import plan_study
 
     study = load(name)
     if participants and not study.session:

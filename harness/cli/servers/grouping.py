@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from laglab.errors import RunError
+from laglab.imports import quick_imports
 from laglab.tables.options import LatencyTableOptions
 
 from ..destinations import check_folder_out, check_text_out
@@ -105,8 +106,9 @@ def match(
     as_json: JsonFlag = False,
 ) -> None:
     """Group players so that the largest delay between two of a group is small."""
-    from ....analysis.servers.groups import match_players
-    from ...results.servers.tables import groups_table
+    with quick_imports():
+        from ....analysis.servers.groups import match_players
+        from ...results.servers.tables import groups_table
 
     check_text_out([out], [matrix])
     found = match_players(
