@@ -160,8 +160,7 @@ def test_a_json_matrix_may_be_gzipped_and_its_faults_are_named(tmp_path):
             read_matrix(tmp_path / "m.json")
 
 
-def test_a_bad_cell_of_a_matrix_is_named_where_it_first_stands(tmp_path):
-    path = tmp_path / "matrix.csv"
-    path.write_text(",a,b,c\na,0,10,10\nb,10,0,1o\nc,10,1o,0\n")
+def test_a_bad_cell_of_a_matrix_is_named_where_it_first_stands(saved):
+    path = saved(",a,b,c\na,0,10,10\nb,10,0,slow\nc,10,slow,0\n")
     with pytest.raises(InputError, match="line 3, cell 4"):
         read_matrix(path)
