@@ -12,13 +12,16 @@ from laglab.imports import quick_imports
 def main() -> None:
     first_word = "".join(sys.argv[1:2])
     atexit.register(gc.freeze)  # Python collects as it exits, which takes long after large imports
-    if first_word == "exec":
-        from ..network.local.spawn import started_early
+    try:
+        if first_word == "exec":
+            from ..network.local.spawn import started_early
 
-        with started_early("command"):
+            with started_early("command"):
+                _run_command(first_word)
+        else:
             _run_command(first_word)
-    else:
-        _run_command(first_word)
+    except KeyboardInterrupt:  # before typer has loaded, which would end in the same way
+        sys.exit(130)
 
 
 def _run_command(first_word: str) -> None:
