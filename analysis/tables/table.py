@@ -24,6 +24,7 @@ from laglab.tables.numbers import (
     numbers_among,
     read_numbers,
 )
+from laglab.tables.outline import with_column_labels, with_row_labels
 from laglab.tables.rows import rows_under
 from laglab.text import read_bytes
 from laglab.units import TIME_UNITS
@@ -218,7 +219,10 @@ def fitted_row(row: Sequence[Cell], width: int) -> Sequence[Cell]:
 
 
 def _from_grid(grid: Grid, wanted: Iterable[str], missing: Collection[str], decimal: str | None) -> Table:
-    data = rows_under(grid, find_header(grid, wanted), missing)
+    header_at = find_header(grid, wanted)
+    data = with_row_labels(rows_under(grid, header_at, missing))
+    if header_at:
+        data = with_column_labels(data, grid.rows[header_at - 1])
     width = len(data.names)
     rows = [fitted_row(row, width) for row in data.rows]
     cells = pd.DataFrame(rows, index=data.lines, columns=data.names, dtype=object)

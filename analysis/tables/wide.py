@@ -88,7 +88,10 @@ def _refuse_clashes(table: Table, every: Sequence[Series], new_names: Sequence[s
     fixed = [column for column in table.columns if column not in stacked]
     for index, (series, name) in enumerate(zip(every, new_names, strict=True)):
         if len({heading.level for heading in series}) < len(series):
-            raise InputError(f"{table.source}: two columns are for the same level; give each repeat a row of its own")
+            raise InputError(
+                f"{table.source}: two columns are for the same level; give each repeat a row of its own, or name each "
+                "condition in its headings, as in 'mouse 0 ms'"
+            )
         if name in new_names[:index]:
             other = every[new_names.index(name)][0].column
             raise InputError(f"{table.source}: {other!r} and {series[0].column!r} would both be {name!r}; rename one")

@@ -1,5 +1,6 @@
 """Telling a grid's rows apart: units, comments, totals and data."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -166,10 +167,23 @@ def _survey_headers(rows: Sequence[Row], start: int) -> int:
     return 1 if are_questions else 0
 
 
-def _totals(grid: Grid, kept: Sequence[int], header: Row) -> tuple[set[int], list[str]]:
-    """The last rows that sum up the others under any name, and a warning for each that does or that may."""
+def _end_of_data(grid: Grid, kept: Sequence[int], named_totals: Sequence[int]) -> float:
+    """The index of the first row that is both called a total and is one. Initials such as SD are not."""
+    for index in named_totals:
+        above = [grid.rows[earlier] for earlier in kept if earlier < index]
+        if chance_of_coincidence(grid.rows[index], above) is not None:
+            return index
+    return math.inf
+
+
+def _totals(grid: Grid, kept: Sequence[int], header: Row, named_totals: Sequence[int]) -> tuple[set[int], list[str]]:
+    """The last rows that sum up the others under any name, and a warning for each that does or that may.
+
+    Under one such row, another whose label is unlike those of the data needs no arithmetic that is known here.
+    """
     totals: set[int] = set()
     warnings = []
+    end_of_data = _end_of_data(grid, kept, named_totals)
     for place in range(max(3, len(kept) - _FOOTER_WITHIN), len(kept)):
         row, line = grid.rows[kept[place]], grid.lines[kept[place]]
         above = [grid.rows[index] for index in kept[:place] if index not in totals]
@@ -178,14 +192,22 @@ def _totals(grid: Grid, kept: Sequence[int], header: Row) -> tuple[set[int], lis
         is_apart = is_apart and all(grid.rows[index][0] != row[0] for index in kept[place + 1 :])
         if not (is_apart or (is_number(row[0]) and place == len(kept) - 1)):
             continue
+        stands_out = is_apart and min(labels.values()) > 1  # every other name repeats, or is of one pattern
+        is_in_footer = is_apart and kept[place] > end_of_data
+        where = f"{grid.source}, line {line}: {cell_text(row[0])!r}"
         chance = chance_of_coincidence(row, above)
         if chance is None:
+            if is_in_footer and stands_out:
+                totals.add(kept[place])
+                warnings.append(f"{where} stands under totals or means, and is left out with them")
+            elif is_in_footer and any(map(is_number, row)):
+                raise InputError(f"{where} stands under totals or means; delete it, or move it above them")
             continue
-        if is_apart and min(labels.values()) > 1:  # every other name repeats, or is of one pattern
+        if stands_out:
             chance /= 100 if "0" in labels else 20
-        where = f"{grid.source}, line {line}: {cell_text(row[0])!r}"
-        if chance < _SURE or (totals and is_apart):
+        if chance < _SURE or is_in_footer:
             totals.add(kept[place])
+            end_of_data = min(end_of_data, kept[place])
             warnings.append(f"{where} holds totals or means of the rows above it, and is left out")
         elif chance < _SUSPECT and len(above) > 4:
             warnings.append(f"{where} is read as data, but may be totals or means of the rows above; if so, delete it")
@@ -208,7 +230,7 @@ def rows_under(grid: Grid, header_at: int | None, missing: Collection[str] = ())
         warnings.append(f"Read as a survey's export, with {start - top} rows of header. The first names the columns.")
     width = len(header) if header and grid.delimiter else max(map(len, grid.rows[top:]))
     comments = {top + index for index in comment_rows(grid.rows[top:], missing)}
-    kept = []
+    kept, named_totals = [], []
     skipped = Counter[str]()
     firsts = Counter(row[0] for row in grid.rows)
     for index in range(start, len(grid.rows)):
@@ -217,6 +239,8 @@ def rows_under(grid: Grid, header_at: int | None, missing: Collection[str] = ())
         reason = "a comment" if index in comments else _why_not_data(row, header, near_end, firsts)
         if reason:
             skipped[reason] += 1
+            if reason is _TOTALS:
+                named_totals.append(index)
         elif len(row) > width and filled_cells(row[width:]):
             raise InputError(
                 f"{grid.source}, line {grid.lines[index]} has {len(row)} cells, and the header on line "
@@ -226,7 +250,7 @@ def rows_under(grid: Grid, header_at: int | None, missing: Collection[str] = ())
             kept.append(index)
     if not kept:
         raise InputError(f"{grid.source} has a header and no rows")
-    totals, doubts = _totals(grid, kept, header)
+    totals, doubts = _totals(grid, kept, header, named_totals)
     kept = [index for index in kept if index not in totals]
     if totals:
         skipped[_TOTALS] += len(totals)

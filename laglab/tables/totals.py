@@ -38,7 +38,8 @@ def _chance(value: float, column: Sequence[float], *, only_sum: bool = False) ->
         return None
     mean = total / len(column)
     deviation = math.dist(column, [mean] * len(column)) / math.sqrt(len(column) - 1)
-    others = (total, mean, statistics.median(column), deviation, low, high, len(column))
+    spreads = (deviation, deviation**2, deviation / math.sqrt(len(column)))  # with the variance and standard error
+    others = (total, mean, statistics.median(column), *spreads, low, high, len(column))
     if not any(abs(value - statistic) <= rounding for statistic in others):
         return None
     if high == low:

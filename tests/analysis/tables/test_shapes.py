@@ -118,6 +118,47 @@ def test_a_row_that_sums_up_the_others_is_left_out_in_any_language(saved, last):
     assert (len(table.cells), sum(table.skipped.values())) == (4, 1 + last.count("\n"))
 
 
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Mean,4.5,6.25\nSEM,1.04,1.11",
+        "Mean,4.5,6.25\n95% CI,3.31,3.53\nIQR,2,2.75",
+        "Mittelwert,4.5,6.25\nVarianz,4.33,4.92\nSchiefe,0,0.48",
+        "M,4.5,6.25\nSD,2.08,2.22\nSE,1.04,1.11\nN,4,4",
+        "SE,1.04,1.11",
+    ],
+)
+def test_any_statistic_under_the_means_is_left_out_with_them(saved, footer):
+    table = read_table(saved("who,0 ms,100 ms\nP1,2,4\nP2,4,5\nP3,5,7\nP4,7,9\n" + footer))
+    assert list(table.text("who")) == ["P1", "P2", "P3", "P4"]
+
+
+def test_a_row_under_the_means_is_data_if_named_like_the_data_and_refused_if_nothing_tells(saved):
+    rows = "who,a,b\n{},2,4\n{},4,5\n{},5,7\n{},7,9\nMean,4.5,6.25\n{},3,8\n"
+    assert len(read_table(saved(rows.format("P1", "P2", "P3", "P4", "P5"))).cells) == 5
+    with pytest.raises(InputError, match="line 7: 'Eve'"):
+        read_table(saved(rows.format("Ann", "Bo", "Cy", "Di", "Eve")))
+
+
+@pytest.mark.parametrize("names", [["Ann", "Bo", "Cy", "Di", "Eve", "Flo"], range(1, 7)])
+def test_a_name_at_the_top_of_its_rows_holds_for_all_of_them(saved, names):
+    whole = people(6).assign(participant=np.repeat(list(map(str, names)), 4))
+    outline = whole.assign(participant=whole["participant"].mask(whole["participant"].duplicated(), ""))
+    options = {"outcome": "time_s", "subject": "participant"}
+    (effect,) = analyze(saved(outline.to_csv(index=False)), **options)
+    assert [effect.line.low, effect.line.high] == interval(whole, **options)
+
+
+def test_a_sparse_measurement_in_the_first_column_is_not_repeated(saved):
+    table = read_table(saved("fps,ping\n60,10\n,20\n55,30\n,40\n"))
+    assert list(table.text("fps")) == ["60", "", "55", ""]
+
+
+def test_a_label_over_a_group_of_columns_names_each_of_them(saved):
+    table = read_table(saved("Pointing,,,,\n,Mouse,,Touch,\nwho,0 ms,50 ms,0 ms,50 ms\nP1,1,2,3,4\nP2,2,3,4,6\n"))
+    assert list(table.columns) == ["who", "Mouse 0 ms", "Mouse 50 ms", "Touch 0 ms", "Touch 50 ms"]
+
+
 def test_a_last_row_of_data_is_kept_even_where_it_equals_the_mean(saved):
     assert len(read_table(saved(ROWS + "Cy;1,4;21.000,0")).cells) == 5
     assert len(read_table(saved(ROWS + "Bo;1,35;20.942,5")).cells) == 5
