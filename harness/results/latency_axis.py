@@ -1,7 +1,11 @@
 """Which of a run's links make its latency axis, and how to say where on it a trial lies."""
 
 from collections import defaultdict
+from statistics import mean
 
+import pandas as pd
+
+from ..store.delivered import mean_rtt_ms
 from ..store.results import Run
 
 
@@ -19,6 +23,28 @@ def own_axis_links(run: Run) -> list[str]:
     if not run.record.delay_factors or len({trial.rtt_ms for trial in run.planned}) > 1:
         return []
     return varied_links(run)
+
+
+def on_own_axis(run: Run, trials: pd.DataFrame) -> pd.DataFrame:
+    """Give trials the requested and delivered round trips of `own_axis_links`, where the run has such links."""
+    names = set(own_axis_links(run))
+    if not names:
+        return trials
+    links_of = {
+        number: [link for link in condition.links if link.name in names]
+        for number, condition in enumerate(run.record.conditions, 1)
+    }
+    requested = {number: mean(link.rtt_ms for link in links) for number, links in links_of.items() if links}
+    delivered = {}
+    for attempt in run.attempts:
+        queues = [queue for queue in attempt.audit if queue.rule in names]
+        links = links_of[run.plan_of(attempt.trial).condition]
+        delivered[attempt.trial, attempt.attempt] = mean_rtt_ms(queues, links)
+    keys = zip(trials["trial"], trials["attempt"], strict=True)
+    return trials.assign(
+        rtt_ms=trials["condition"].map(requested.get),
+        delivered_rtt_ms=pd.Series([delivered.get(key) for key in keys], trials.index, dtype=float),
+    )
 
 
 def latency_order(run: Run, trial: int) -> tuple[float, float]:

@@ -17,9 +17,10 @@ from ...experiments.study.masking import StudyMask
 from ...experiments.workloads.protocol import Outcome
 from ..audit.records import QueueAudit, mean_over
 from .database import Attempt, PlannedTrial, Store, read_store
+from .delivered import mean_delay_ms, mean_rtt_ms
 from .host_names import HostNames
 from .people import WHOLE_TRIAL, People
-from .record import RunRecord
+from .record import LinkRecord, RunRecord
 
 # For each column that is delivered in a direction, the field of `QueueAudit` that it is the mean of.
 _AUDITED = {name: name for name in PER_DIRECTION} | {"delay_ms": "mean_ms", "jitter_ms": "sd_ms"}
@@ -104,13 +105,17 @@ class Run:
     def has_mesh(self) -> bool:
         return any(condition.links for condition in self.record.conditions)
 
+    def _axis_links(self, attempt: Attempt, player: int | None) -> list[LinkRecord]:
+        """The links of a mesh that `rtt_ms` is the mean of, or one player's."""
+        links = self.record.conditions[self.plan_of(attempt.trial).condition - 1].links
+        if player is None:
+            return [link for link in links if link.on_axis]
+        return [link for link in links if player in link.players]
+
     def _queues(self, attempt: Attempt, player: int | None) -> list[QueueAudit]:
         """One player's queues, or all but those of bots beside people. In a mesh, those of the latency axis."""
-        links = self.record.conditions[self.plan_of(attempt.trial).condition - 1].links
-        if links:
-            names = {link.name for link in links if link.on_axis}
-            if player is not None:
-                names = {link.name for link in links if player in link.players}
+        if self.record.conditions[self.plan_of(attempt.trial).condition - 1].links:
+            names = {link.name for link in self._axis_links(attempt, player)}
             return [queue for queue in attempt.audit if queue.rule in names]
         if player is not None:
             return [queue for queue in attempt.audit if queue.player == player]
@@ -129,12 +134,8 @@ class Run:
 
     def delivered_rtt_ms(self, attempt: Attempt, player: int | None = None) -> float | None:
         """The round trip that an attempt's packets got, or those of one player."""
-        queues = self._queues(attempt, player)
-        up_ms = mean_over(queues, "up", "mean_ms")
-        down_ms = mean_over(queues, "down", "mean_ms")
-        if up_ms is None or down_ms is None:
-            return None
-        return up_ms + down_ms + (self.record.base_rtt_ms or 0)
+        rtt_ms = mean_rtt_ms(self._queues(attempt, player), self._axis_links(attempt, player))
+        return None if rtt_ms is None else rtt_ms + (self.record.base_rtt_ms or 0)
 
     @cached_property
     def delay_changes(self) -> bool:
@@ -157,6 +158,7 @@ class Run:
         row["recorder_drops"] = max((queue.recorder_drops for queue in queues), default=None)
         for way in ("up", "down"):
             row |= {f"delivered_{way}_{name}": mean_over(queues, way, field) for name, field in _AUDITED.items()}
+            row[f"delivered_{way}_delay_ms"] = mean_delay_ms(queues, way, self._axis_links(attempt, player))
         return {name: value for name, value in row.items() if value is not None}
 
     @property

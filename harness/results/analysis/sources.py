@@ -11,6 +11,7 @@ import pandas as pd
 
 from laglab.errors import InputError
 from laglab.tables.numbers import LARGEST
+from laglab.wording import first_few
 
 from ....analysis.arguments import listed
 from ....analysis.regression.gather import Dataset, gather
@@ -21,6 +22,7 @@ from ....analysis.tables import Table, TableSource
 from ....analysis.tables.table import typed_columns
 from ...store.database import STORE_NAME
 from ...store.results import Run, open_run
+from ..latency_axis import on_own_axis, own_axis_links
 from .variation import Variation, other_axis, read_variation
 
 _MOST_SEATS = 8  # above this, the seat that a player took is not allowed for
@@ -97,12 +99,14 @@ def _run_rows(run: Run, *, by_player: bool, every_attempt: bool) -> pd.DataFrame
     return players.assign(role=players["player"].map(run.role))
 
 
-def _rows(runs: Mapping[str, Run], whose: Whose, *, every_attempt: bool) -> tuple[pd.DataFrame, dict[str, int]]:
+def _rows(runs: Mapping[str, Run], whose: Whose, question: AnalysisOptions) -> tuple[pd.DataFrame, dict[str, int]]:
     """The rows of all runs, indexed by run, and a count of any that were set aside, by the reason."""
     every = list(runs.values())
     seats = _varied_seats(every)
     by_player = whose != "trials"
-    frames = [_run_rows(run, by_player=by_player, every_attempt=every_attempt) for run in every]
+    frames = [_run_rows(run, by_player=by_player, every_attempt=question.include_unfaithful) for run in every]
+    if question.delivered:
+        frames = [on_own_axis(run, frame) for run, frame in zip(every, frames, strict=True)]
     skipped = {}
     if len(seats) == 1:
         frames = [_as_one_player(run, frame, seats[0]) for run, frame in zip(every, frames, strict=True)]
@@ -119,8 +123,12 @@ def _rows(runs: Mapping[str, Run], whose: Whose, *, every_attempt: bool) -> tupl
     return pd.concat(frames, keys=list(runs)), skipped
 
 
-def _latency_label(runs: Sequence[Run], *, by_player: bool) -> str:
+def _latency_label(runs: Sequence[Run], question: AnalysisOptions, *, by_player: bool) -> str:
     """What the latency of the rows is called."""
+    own_links = own_axis_links(runs[0]) if question.delivered else []
+    if own_links:
+        noun = "mean latency" if len(own_links) > 1 else "latency"
+        return f"{noun} on {first_few(own_links)}"
     if not any(run.players_differ for run in runs):
         return "latency"
     seats = _varied_seats(runs)
@@ -204,7 +212,7 @@ def _dataset(runs: Mapping[str, Run], question: AnalysisOptions, whose: Whose) -
     """Enter whatever else was varied as a factor, crossed with latency, unless the question names its own."""
     every = list(runs.values())
     by_player = whose != "trials"
-    rows, skipped = _rows(runs, whose, every_attempt=question.include_unfaithful)
+    rows, skipped = _rows(runs, whose, question)
     question = replace(question, subject=question.subject or every[0].record.subject)
     others = _OtherFactors.of(every, question, by_player=by_player)
     names_its_factors = bool(question.covariate or question.interaction)
@@ -232,11 +240,12 @@ def _dataset(runs: Mapping[str, Run], question: AnalysisOptions, whose: Whose) -
 
     tables = {name: _table(rows.loc[rows.index.get_level_values(0) == name], name) for name in runs}
     roles = list(dict.fromkeys(rows["role"])) if by_player else []
+    latency_label = _latency_label(every, question, by_player=by_player)
     return Dataset(
         tables=tables,
         question=question,
         pooled_as="run",
-        axis=_axis(question, variation, next(iter(tables.values())), _latency_label(every, by_player=by_player)),
+        axis=_axis(question, variation, next(iter(tables.values())), latency_label),
         categories={**variation.categories, "player": [], "role": roles},
         notes=_notes(every, question, ignored),
         skipped=skipped,
@@ -314,7 +323,7 @@ def run_samples(runs: Mapping[str, Run], question: AnalysisOptions) -> list[Samp
             return gather(data("everybody"), measure)
         # One player's latency was varied, so their outcome and that of the others are fitted apart.
         own = gather(data("players"), measure)
-        opponents_rows, _ = _rows(runs, "opponents", every_attempt=question.include_unfaithful)
+        opponents_rows, _ = _rows(runs, "opponents", question)
         roles = set(opponents_rows["role"])
         if not roles:
             return own

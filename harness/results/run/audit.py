@@ -13,6 +13,7 @@ from ....analysis.regression.formatting import interval, ratio
 from ...store.results import Run
 from ...store.staircase import comparisons_made, trials_in_words
 from ..analysis.conclusions import Conclusions, Refit
+from ..latency_axis import on_own_axis, own_axis_links
 from ..page import Listing, Part, Picture, Section, with_rows
 from .methods import audit_limits
 
@@ -65,14 +66,16 @@ def refit_parts(found: Conclusions) -> list[Part]:
 
 def _by_condition(run: Run) -> pd.DataFrame:
     rows = []
+    trials = on_own_axis(run, run.trials)
     for number, condition in enumerate(run.record.conditions, 1):
         row: dict[str, Any] = {"condition": condition.label}
         row |= {name.replace("_", " "): count for name, count in asdict(run.counts(number)).items()}
-        faithful = run.trials.loc[(run.trials["condition"] == number) & run.trials["faithful"]]
-        if run.delay_changes and len(faithful):
+        planned = trials.loc[trials["condition"] == number]
+        faithful = planned.loc[planned["faithful"]]
+        if run.delay_changes and len(faithful) and not own_axis_links(run):
             row["requested RTT (ms)"] = faithful["span_rtt_ms"].mean()
         else:
-            row["requested RTT (ms)"] = next((plan.rtt_ms for plan in run.planned if plan.condition == number), None)
+            row["requested RTT (ms)"] = next(iter(planned["rtt_ms"]), None)
         row["delivered RTT (ms)"] = faithful["delivered_rtt_ms"].astype(float).mean()
         rows.append(row)
     table = pd.DataFrame(rows)

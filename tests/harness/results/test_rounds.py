@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from runs import in_process
 
@@ -10,7 +11,7 @@ from laglab.analysis import Estimate
 from laglab.errors import InputError
 from laglab.experiments import load_study
 from laglab.experiments.study.expectations import slope_rtts_ms
-from laglab.harness import judge_run, open_run, report_figures, report_tables, run_study
+from laglab.harness import analyze, judge_run, open_run, report_figures, report_tables, run_study
 from laglab.harness.results.page import Notice
 from laglab.harness.results.rounds.run import TimeSlope, beside_slope, count_trials, rounds_sections
 from laglab.harness.results.run.page import run_findings
@@ -175,6 +176,10 @@ def test_the_one_path_that_is_varied_is_the_latency_axis(tmp_path):
     assert "path_far_rtt_ms" in opening and "[link]" not in opening
     (section,) = rounds_sections(run, findings.conclusions.analysis, findings.rounds)
     assert "app" in section.parts[0] and "120ms" in section.parts[0] and "10 ms" not in section.parts[0]
+    (effect,) = analyze(run.folder, delivered=True)
+    assert (effect.n, effect.sample.axis.label) == (4, "latency on primary<->replica as delivered")
+    assert effect.sample.x == pytest.approx(run.trials["path_far_rtt_ms"].to_numpy(), abs=50)
+    assert np.ptp(effect.sample.x) > 50
 
 
 @pytest.mark.slow
