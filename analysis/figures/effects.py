@@ -30,6 +30,7 @@ MOST_POINTS = 5000
 MOST_PANELS = 36
 MOST_CELL_PANELS = 6
 _LONGEST_LABEL = 160
+_GROUP_COLOURS = [*COLOURS[2:], BLUE, RED]  # for a factor's values, the same in each figure. The fit has the last two.
 _SERIES_KEY = "series"  # marks the legend's entry for a whole series
 
 
@@ -100,7 +101,7 @@ def _scatter(axes: Any, effect: Effect, series: _Series) -> None:
     groups = factor.groups
     apart = 0 if effect.by_level.banded else 0.02 * width
     shifts = apart * np.linspace(-1, 1, len(groups))
-    for (name, members), shift, colour, marker in zip(groups.items(), shifts, COLOURS[2:], MARKERS, strict=False):
+    for (name, members), shift, colour, marker in zip(groups.items(), shifts, _GROUP_COLOURS, MARKERS, strict=False):
         own = rows[members[rows]]
         _dots(axes, x[own] + shift, y[own], effect.n, colour, marker=marker, label=label(f"{factor.name} {name}", 40))
         _draw_own_slope(axes, effect, factor, name, colour)
@@ -412,7 +413,7 @@ def interaction_figure(effect: Effect, found: Factorial) -> "Figure":
                 other_values = (name, *panel) if rest else ()
                 cells = [cell for cell in found.cells if tuple(cell.values[1:]) == other_values]
                 at = [x[cell.values[0]] + apart * (index - (len(lines) - 1) / 2) for cell in cells]
-                look = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+                look = {"color": _GROUP_COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
                 _bars(axes, at, [cell.mean for cell in cells], fmt="none", color=look["color"])
                 means = [cell.mean.value for cell in cells]
                 dashes = LINE_STYLES[index % len(LINE_STYLES)]
