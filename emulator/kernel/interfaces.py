@@ -31,13 +31,26 @@ class Interface:
     bridge: int = 0  # the index of the bridge that it is a port of
 
 
-def route_index(netlink: Netlink, address: str) -> int | None:
-    """The interface that packets to an address leave by. None for this machine's own, and where there is no route."""
+@dataclass(frozen=True)
+class Hop:
+    index: int  # of the interface that packets leave by
+    gateway: str  # the destination itself, where that is a neighbour
+
+
+def hop_toward(netlink: Netlink, address: str) -> Hop | None:
+    """None for this machine's own addresses, and where there is no route."""
     try:
         (route,) = netlink.route.route("get", dst=address)
     except NetlinkError:
         return None
-    return route.get("oif") if route["type"] == _UNICAST else None
+    if route["type"] != _UNICAST:
+        return None
+    return Hop(route.get("oif"), route.get("gateway") or address)
+
+
+def route_index(netlink: Netlink, address: str) -> int | None:
+    hop = hop_toward(netlink, address)
+    return hop.index if hop else None
 
 
 def forwards(version: int, interfaces: Iterable[Interface]) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 from laglab.errors import InputError, Refusal
 
 from ....emulator.kernel.foreign import in_the_way
-from ....emulator.kernel.interfaces import Interface, active_offloads, forwards, require_forwarding
+from ....emulator.kernel.interfaces import Interface, active_offloads, forwards, require_forwarding, route_index
 from ....emulator.kernel.layout import RouterLayout, find_layout, named_interface
 from ....emulator.kernel.nat import unmark_translated
 from ....emulator.link import Link, Rule
@@ -28,7 +28,7 @@ from .links import Links, Placement
 from .neighbours import neighbours
 from .ping import round_trips_ms
 from .requests import ControlConnection, MergedFrames, RealRouterRequests, RouterFacts, RouterOptions, RouterSightings
-from .routes import hop_toward, remove_our_routes
+from .routes import remove_our_routes
 
 _LIVE, _WHOLE = "live", "whole"  # folders for a trial's captures: while it runs, and at its end
 _RECEIVE_OFFLOADS, _VLAN_BYTES = ("rx-gro", "rx-gro-hw", "rx-lro"), 8
@@ -110,10 +110,10 @@ class RealRouter(RealRouterRequests):
         return interface
 
     def _interface_toward(self, address: str) -> Interface:
-        hop = hop_toward(self._netlink, address)
-        if not hop:
+        index = route_index(self._netlink, address)
+        if index is None:
             raise InputError(f"it has no route to {address}, or that is its own address")
-        return self._interface(hop.interface)
+        return self._interface(socket.if_indextoname(index))
 
     def _find_server_side(self, server: str | None, named: str | None) -> Interface:
         if named:
@@ -173,8 +173,7 @@ class RealRouter(RealRouterRequests):
         self._links.add(trial, placement, options)
 
     def _is_on_server_side(self, address: str) -> bool:
-        hop = hop_toward(self._netlink, address)
-        return hop is not None and hop.interface == self._far.name
+        return route_index(self._netlink, address) == self._far.index
 
     def _place_clients(self, network: Network, control: Sequence[ControlConnection], folder: Path) -> _SharedPlacement:
         own = [address for host in network.players for address in host.addresses]

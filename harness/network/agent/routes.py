@@ -1,34 +1,15 @@
-"""A machine's routes: reading them, and adding those of an emulated Internet for the length of a trial."""
+"""A machine's routes: listing them, and adding those of an emulated Internet for the length of a trial."""
 
 import socket
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 
-from pyroute2.netlink.exceptions import NetlinkError
-
+from ....emulator.kernel.interfaces import hop_toward
 from ....emulator.kernel.netlink import Netlink, attempting
 from .requests import RouteRequests
 
 _OURS = 76  # a routing protocol number that marks our routes, so that any process can take them away
-_UNICAST, _LOCAL_TABLE, _HOST_SCOPE, _LOOPBACK = 1, 255, 254, 1
-
-
-@dataclass(frozen=True)
-class Hop:
-    interface: str
-    gateway: str  # the destination itself, where that is a neighbour
-
-
-def hop_toward(netlink: Netlink, address: str) -> Hop | None:
-    """None for this machine's own addresses, and where there is no route."""
-    try:
-        (route,) = netlink.route.route("get", dst=address)
-    except NetlinkError:
-        return None
-    if route["type"] != _UNICAST:
-        return None
-    return Hop(socket.if_indextoname(route.get("oif")), route.get("gateway") or address)
+_LOCAL_TABLE, _HOST_SCOPE, _LOOPBACK = 255, 254, 1
 
 
 def remove_our_routes() -> None:
@@ -49,7 +30,7 @@ class Routes(RouteRequests):
     def add(self, networks: Sequence[str], server: str | None) -> None:
         hop = server and hop_toward(self._netlink, server)
         if hop:
-            way = {"gateway": hop.gateway, "oif": socket.if_nametoindex(hop.interface)}
+            way = {"gateway": hop.gateway, "oif": hop.index}
         else:
             way = {"oif": _LOOPBACK, "type": "local", "table": _LOCAL_TABLE, "scope": _HOST_SCOPE}
         for network in networks:
