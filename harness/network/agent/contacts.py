@@ -1,53 +1,68 @@
 """Whom a real server or client talks to during a trial, as far as a user without root can see.
 
-Its socket tables show connections by any route. Its neighbour table shows any packet to a host on the same network.
+Its sockets show connections by any route. Its neighbour table shows any packet to a host on the same network.
 """
 
+import socket
+import struct
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import ip_address
 
 from ....emulator.kernel.netlink import Netlink
 from .neighbours import neighbours
 from .requests import ContactRequests, Contacts, ControlConnection
-from .sockets import socket_table
+from .sockets import socket_table, unmapped
 
-_CONNECTING = "02"  # SYN-SENT, so nothing has come back yet
-_SHORTEST_PAUSE_S = 0.2
-_PAUSE_FACTOR = 100  # reading the tables takes at most a hundredth of a core
+_NETLINK_SOCK_DIAG = 4
+_DESTROY_GROUPS = 0b1111  # SKNLGRP_INET_TCP_DESTROY, and the same for UDP and for IPv6
+_DIAG = struct.Struct("!16xB3xHH16s16s")  # inet_diag_msg: family, both ports, both addresses. See sock_diag(7)
+_PAUSE_S = 0.02
 
 _Connection = tuple[tuple[str, int], tuple[str, int]]  # the local address and port, and the remote
 
 
-def _connections() -> set[_Connection]:
-    """A TCP connection that was closed stays in the table of one of its ends for a minute, in TIME-WAIT."""
-    rows = [row for protocol in ("tcp", "udp") for row in socket_table(protocol)]
-    return {(row.local, row.remote) for row in rows if row.remote[1] and row.state != _CONNECTING}
+def _open_connections() -> set[_Connection]:
+    return {(row.local, row.remote) for protocol in ("tcp", "udp") for row in socket_table(protocol)}
+
+
+def _connection_of(family: int, local_port: int, remote_port: int, *packed: bytes) -> _Connection:
+    size = 4 if family == socket.AF_INET else 16
+    local, remote = (unmapped(ip_address(each[:size])) for each in packed)
+    return (local, local_port), (remote, remote_port)
 
 
 class _ConnectionWatch:
-    """Samples the socket tables in a thread."""
+    """Listens for the kernel's notice of each socket that is destroyed, as `ss --events` does."""
 
     def __init__(self) -> None:
         self.start_s = time.monotonic()
-        self._earlier = _connections()
-        self._seen: set[_Connection] = set()
+        self._notices = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, _NETLINK_SOCK_DIAG)
+        self._notices.bind((0, _DESTROY_GROUPS))
+        self._earlier = _open_connections()
+        self._closed = set()  # as _DIAG unpacks them, since there may be thousands a second
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._thread = threading.Thread(target=self._listen, daemon=True)
         self._thread.start()
 
-    def _sample(self) -> None:
-        pause_s = _SHORTEST_PAUSE_S
-        while not self._ended.wait(pause_s):
-            before_s = time.thread_time()
-            self._seen |= _connections()
-            pause_s = max(_SHORTEST_PAUSE_S, _PAUSE_FACTOR * (time.thread_time() - before_s))
+    def _listen(self) -> None:
+        has_ended = False
+        while not has_ended:
+            has_ended = self._ended.wait(_PAUSE_S)
+            with suppress(OSError):  # none is left, or a flood has lost some
+                while True:
+                    self._closed.add(_DIAG.unpack(self._notices.recv(_DIAG.size)))
 
     def finish(self) -> set[_Connection]:
         """The connections that were opened meanwhile."""
+        still_open = _open_connections()
         self._ended.set()
         self._thread.join()
-        return (self._seen | _connections()) - self._earlier
+        self._notices.close()
+        seen = still_open | {_connection_of(*notice) for notice in self._closed}
+        return {(local, remote) for local, remote in seen - self._earlier if remote[1]}
 
 
 class MachineContacts(ContactRequests):

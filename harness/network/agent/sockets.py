@@ -5,7 +5,7 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from ipaddress import IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -26,14 +26,19 @@ class SocketRow(NamedTuple):
     inode: int
 
 
+def unmapped(address: IPv4Address | IPv6Address) -> str:
+    """As text. An IPv6 socket gives an IPv4 peer as ::ffff:a.b.c.d, which becomes a.b.c.d."""
+    if isinstance(address, IPv6Address) and address.ipv4_mapped:
+        return str(address.ipv4_mapped)
+    return str(address)
+
+
 def _endpoint(text: str) -> tuple[str, int]:
     """Read ADDRESS:PORT, which is in hexadecimal, with each 32 bits of the address in host order."""
     digits, port = text.split(":")
     words = struct.iter_unpack("!I", bytes.fromhex(digits))
     address = ip_address(b"".join(struct.pack("=I", word) for (word,) in words))
-    if isinstance(address, IPv6Address) and address.ipv4_mapped:
-        address = address.ipv4_mapped
-    return str(address), int(port, 16)
+    return unmapped(address), int(port, 16)
 
 
 def _tables(protocol: str, process: Path) -> list[Path]:

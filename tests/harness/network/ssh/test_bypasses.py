@@ -7,13 +7,14 @@ import pytest
 from laglab.experiments.study.testbed import settings_for
 from laglab.harness import run_study
 from laglab.harness.network.layouts import server_with_clients
+from laglab.harness.network.ssh import bypasses
 from laglab.harness.network.testbeds import open_testbed
 
 pytestmark = pytest.mark.slow
 
 LISTEN = "import socket, time; own = socket.create_server(('', 5000)); time.sleep(60)"
 CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], 5000))"
-DATAGRAM = "import socket, sys, time; udp = socket.socket(type=2); udp.connect((sys.argv[1], 9)); udp.send(b'x')"
+DATAGRAM = "import socket, sys; udp = socket.socket(type=2); udp.connect((sys.argv[1], 9)); udp.send(b'x')"
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +25,7 @@ def _strangers_again(lab):
 
 def attempt_at(lab, folder, script, *tables, **keys):
     """Each client also pings the server across the link, so that the audit has packets to pass."""
-    client = ["sh", "-ec", f"ping -c1 {{server}}; {script}", "{python}", CONNECT, DATAGRAM + "; time.sleep(1)"]
+    client = ["sh", "-ec", f"ping -c1 {{server}}; {script}", "{python}", CONNECT, DATAGRAM]
     study = {
         "workload": {"kind": "command", "client": client, "outcomes": {"time_s": {"time": True}}, **keys},
         "link": {"rtt": "40ms"},
@@ -79,6 +80,16 @@ def test_clients_that_talked_just_before_the_run_are_sound(lab, tmp_path):
         lab.sh("client1", "ping -c1 10.77.1.3")
         attempt = attempt_at(lab, tmp_path, "ping -c1 10.77.1.1", lab.server, lab.client1, lab.client2, clients=2)
     assert attempt.faithful, attempt.reason
+
+
+def test_clients_that_never_stop_talking_are_warned_of_and_their_connections_still_count(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(bypasses, "_STALE_WITHIN_S", 0)
+    lab.sh("client1", "ping -c1 10.77.1.3")
+    script = '[ {player} = 2 ] || "$0" -c "$2" 10.77.1.3'
+    with pytest.warns(UserWarning, match="keeps sending straight to the client"):
+        attempt = attempt_at(lab, tmp_path, script, lab.server, lab.client1, lab.client2, clients=2)
+    assert not attempt.faithful
+    assert "10.77.1.3" in attempt.reason
 
 
 def test_ipv6_crosses_the_link_only_with_address6(lab, tmp_path_factory):
