@@ -44,7 +44,7 @@ def _last_ns(packets: pd.DataFrame) -> float:
 
 
 @dataclass(frozen=True)
-class Conversation:
+class ServerDialogue:
     """One client's packets to the server, and the server's as they reached it, each in order of time."""
 
     sent: pd.DataFrame
@@ -114,6 +114,6 @@ def cut_short(folder: Path, inputs: AuditInputs) -> Iterator[str]:
         packets = table.sort_values("time_ns", kind="stable")
         sent = packets.loc[packets["src"].isin(client.addresses) & packets["dst"].isin(server.addresses)]
         received = packets.loc[packets["src"].isin(server.addresses) & packets["dst"].isin(client.addresses)]
-        wish = Conversation(sent.loc[sent["time_ns"] <= end_ns], received).unmet_wish()
+        wish = ServerDialogue(sent.loc[sent["time_ns"] <= end_ns], received).unmet_wish()
         if wish:
             yield f"server ended before {client.name} was done, which {wish}; keep the server running"
