@@ -1,7 +1,9 @@
 """Rendering a page's figures, which is most of the time that a report takes, on several cores."""
 
 import multiprocessing
+import os
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +14,6 @@ from laglab.processes import die_with_parent
 from ...analysis.figures.fonts import small_font
 from ...analysis.figures.saving import fix_layout
 from ..results.page import Picture
-from ..run.lanes import usable_cores
 
 _MOST_PROCESSES = 4
 
@@ -32,8 +33,9 @@ def _render(pictures: Sequence[Picture], kinds: Sequence[str]) -> None:
             picture.image(kind)
 
 
-def _render_and_send(pictures: Sequence[Picture], kinds: Sequence[str], parent: Connection) -> None:
+def _render_and_send(pictures: Sequence[Picture], kinds: Sequence[str], parent: Connection, scratch: str) -> None:
     die_with_parent()
+    tempfile.tempdir = scratch  # which the parent deletes, however this process ends
     # The parent renders whatever it is not sent, so it meets the same error and reports it.
     with suppress(Exception, KeyboardInterrupt):
         _render(pictures, kinds)
@@ -45,17 +47,17 @@ def _rendering_in_fork(pictures: Sequence[Picture], kinds: Sequence[str]) -> Ite
     """Render the pictures in a child process during the block, and take their images from it at the end."""
     forking = multiprocessing.get_context("fork")
     receiver, sender = forking.Pipe(duplex=False)
-    child = forking.Process(target=_render_and_send, args=(pictures, kinds, sender))
-    with receiver:
+    with receiver, tempfile.TemporaryDirectory() as scratch:
+        child = forking.Process(target=_render_and_send, args=(pictures, kinds, sender, scratch))
         with sender:
             child.start()
         try:
             yield
-        finally:
-            # Even after an error it is left to finish, so that it deletes its temporary files. Ctrl-C reaches it too.
             with suppress(EOFError, OSError):
                 for picture, images in zip(pictures, receiver.recv(), strict=True):
                     picture.images.update(images)
+        finally:
+            child.kill()  # after an error here, it would wait for ever to send
             child.join()
 
 
@@ -64,7 +66,7 @@ def _usable_processes() -> int:
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     if not can_fork or multiprocessing.current_process().daemon:  # a pool's worker may have no children
         return 1
-    return min(usable_cores(), _MOST_PROCESSES)
+    return min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
 
 
 def render_pictures(pictures: Sequence[Picture], kinds: Sequence[str]) -> None:

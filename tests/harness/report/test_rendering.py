@@ -1,6 +1,8 @@
 """Figures that are rendered in several processes come out as they do in one."""
 
+import multiprocessing
 import os
+import time
 from functools import partial
 
 import pytest
@@ -57,3 +59,16 @@ def test_the_figures_of_a_fork_that_dies_are_rendered_all_the_same():
     pictures = [Picture(name, draw, "") for name in "ab"]
     rendering.render_pictures(pictures, ["svg"])
     assert pictures[0].images["svg"] == pictures[1].images["svg"]
+
+
+def test_an_interrupt_leaves_no_fork():
+    def interrupt():
+        raise KeyboardInterrupt
+
+    def never_finish():
+        time.sleep(600)
+
+    before = set(multiprocessing.active_children())
+    with pytest.raises(KeyboardInterrupt):
+        rendering.render_pictures([Picture("a", interrupt, ""), Picture("b", never_finish, "")], ["svg"])
+    assert set(multiprocessing.active_children()) <= before
