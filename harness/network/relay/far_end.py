@@ -4,11 +4,13 @@ import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from threading import get_native_id
 
 from ..agent.namespaces import enter
 from .packets import FAMILY, as_text, with_checksum
+from .sock_diag import SocketTable
 
 _IP_PKTINFO, _SO_RCVBUFFORCE, _SO_MEMINFO = 8, 33, 55
 _BUFFER_BYTES = 32 << 20
@@ -26,6 +28,10 @@ class Namespace:
 
     def socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
         return self._thread.submit(socket.socket, family, kind | socket.SOCK_NONBLOCK, protocol).result()
+
+    @cached_property
+    def tcp_sockets(self) -> SocketTable:
+        return SocketTable(self.socket)
 
 
 def enlarge_buffer(receiver: socket.socket) -> None:

@@ -21,8 +21,10 @@ from ..agent.sockets import listeners
 from ..machine_ports import VISITORS, PublishedPort
 from .datagrams import FlowTable, waiting
 from .far_end import FarEnd, Namespace
+from .nagle import delay_acks
 from .open_files import FileShortage
 from .packets import resolved
+from .sock_diag import SocketTable
 from .streams import Streams, ready_for_relaying
 from .tcp import begin_connecting, until_connected
 
@@ -87,10 +89,10 @@ class Publisher:
             last_hop = near.socket(socket.AF_INET, self._kind)
         except OSError as error:
             raise InputError(f"cannot publish port {port.outer} of {port.address}: {error.strerror}") from error
-        self._serve(last_hop, (near_address, 0), self._to_server)
+        self._serve(last_hop, (near_address, 0), self._to_server, near.tcp_sockets)
         self._last_hop = last_hop.getsockname()
 
-    def _serve(self, listener: socket.socket, address: tuple, onward: Onward) -> None:
+    def _serve(self, listener: socket.socket, address: tuple, onward: Onward, table: SocketTable | None = None) -> None:
         if self._kind == socket.SOCK_DGRAM:
             listener.bind(address)
             _UdpForwarder(listener, onward, self._shortage)
@@ -98,17 +100,20 @@ class Publisher:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(address)
             listener.listen(socket.SOMAXCONN)
-            self._shortage.accept_from(listener, lambda visitor, _: self._streams.run(self._relay(visitor, onward)))
+            delay_acks(listener, on=True)  # its connections inherit that, and a visitor writes before we accept
+            relay = partial(self._relay, onward=onward, table=table)
+            self._shortage.accept_from(listener, lambda visitor, _: self._streams.run(relay(visitor)))
 
-    async def _relay(self, visitor: socket.socket, onward: Onward) -> None:
+    async def _relay(self, visitor: socket.socket, onward: Onward, table: SocketTable | None) -> None:
         try:
             ready_for_relaying(visitor)
+            visitor_end = self._streams.end(visitor, table)
             near, address = onward()
             with near:
                 ready_for_relaying(near)
                 if not begin_connecting(near, address):
                     await until_connected(near)
-                await self._streams.join(near, visitor)
+                await self._streams.join(self._streams.end(near, table), visitor_end)
         except OSError as error:  # nothing listens, which a reset then tells the visitor
             self._shortage.note(error)
         finally:

@@ -1,15 +1,16 @@
 """Copying between two TCP connections, so that each end's close, half-close or reset reaches the other."""
 
 import asyncio
-import fcntl
 import socket
 import struct
-import termios
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+from .nagle import LocalSender, SenderWatcher, unread_bytes
 from .requests import Uploads
+from .sock_diag import SocketTable
 
 _PIECE_BYTES = 1 << 16
 
@@ -24,18 +25,40 @@ def ready_for_relaying(tcp: socket.socket) -> None:
     _reset_on_close(tcp, on=True)
 
 
+@dataclass(frozen=True)
+class StreamEnd:
+    """One of the two connections that the relay joins. It must be `ready_for_relaying`."""
+
+    socket: socket.socket
+    sender: LocalSender | None = None  # if it leads to a program on this machine, with no link between
+
+
 class _Pump:
     """One direction."""
 
-    def __init__(self, source: socket.socket, sink: socket.socket) -> None:
-        self.source, self.sink = source, sink
+    def __init__(self, source: StreamEnd, sink: StreamEnd) -> None:
+        self.source, self.sink = source.socket, sink.socket
+        self._sender, self._receiver = source.sender, sink.sender
         self.held_bytes = 0
         self.is_finished = False
 
     @property
     def waiting_bytes(self) -> int:
-        (unread,) = struct.unpack("i", fcntl.ioctl(self.source, termios.FIONREAD, bytes(4)))
-        return self.held_bytes + unread
+        return self.held_bytes + unread_bytes(self.source)
+
+    async def forward(self, data: bytes) -> None:
+        loop = asyncio.get_running_loop()
+        if self._receiver:
+            self._receiver.before_receiving()
+        if not self._sender:
+            await loop.sock_sendall(self.sink, data)
+            return
+        while data:
+            count = self._sender.bytes_before_held(len(data))
+            self._sender.before_forwarding(self.sink)
+            await loop.sock_sendall(self.sink, data[:count])
+            self._sender.after_forwarding(self.sink, count)
+            data = data[count:]
 
 
 class Streams:
@@ -46,6 +69,12 @@ class Streams:
         self._uploads: set[_Pump] = set()
         self._moved_bytes = 0
         self.handshakes = 0  # that have reached their server, and that the link has yet to complete
+        self._own_sockets = SocketTable()
+        self._watcher = SenderWatcher()
+
+    def end(self, tcp: socket.socket, table: SocketTable | None = None) -> StreamEnd:
+        """Call as soon as it is connected. `table` is that of its network namespace, if not the machine's own."""
+        return StreamEnd(tcp, self._watcher.sender_to(tcp, table or self._own_sockets))
 
     def run(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -63,7 +92,7 @@ class Streams:
         while data := await loop.sock_recv(pump.source, _PIECE_BYTES):
             pump.held_bytes = len(data)
             try:
-                await loop.sock_sendall(pump.sink, data)
+                await pump.forward(data)
             except OSError:
                 # The sink was reset. What it sent before that is still due, so the other pump ends the connection.
                 broken.add(pump.sink)
@@ -79,12 +108,10 @@ class Streams:
         _reset_on_close(pump.sink, on=False)
         pump.is_finished = True
 
-    async def join(self, near: socket.socket, outer: socket.socket) -> None:
-        """Relay until both directions have ended. `near` leads to the command, and `outer` away from it.
-
-        Both must be `ready_for_relaying`.
-        """
-        upload, download = _Pump(near, outer), _Pump(outer, near)
+    async def join(self, near_end: StreamEnd, outer_end: StreamEnd) -> None:
+        """Relay until both directions have ended. The near end leads to the command, and the outer one away from it."""
+        upload, download = _Pump(near_end, outer_end), _Pump(outer_end, near_end)
+        near, outer = near_end.socket, outer_end.socket
         broken: set[socket.socket] = set()
         self._uploads.add(upload)
         with near, outer:

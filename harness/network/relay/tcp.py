@@ -17,9 +17,10 @@ from ..layouts import HAS_IPV6
 from ..machine_ports import HELD_SYNS
 from .destinations import Destinations
 from .far_end import FarEnd, enlarge_buffer
+from .nagle import acknowledge, delay_acks
 from .open_files import FileShortage
 from .packets import ICMP, Ends, Syn, packed, read_syn, reset_for, resolved, unreachable
-from .streams import Streams, ready_for_relaying
+from .streams import StreamEnd, Streams, ready_for_relaying
 
 _ALL_PROTOCOLS = 3
 _BACKLOG = 65535
@@ -29,11 +30,16 @@ _SYNS_REMEMBERED = 20_000
 
 def begin_connecting(tcp: socket.socket, address: tuple) -> bool:
     """Say whether it is connected already, as on the loopback, where the call itself does the handshake."""
+    delay_acks(tcp, on=True)  # now, or a server that speaks first could be acknowledged before we came to it
     status = tcp.connect_ex(address)
     if status == errno.EINPROGRESS:
         status = tcp.connect_ex(address)
     if status not in (0, errno.EALREADY):
         raise OSError(status, os.strerror(status))
+    if status == 0:
+        acknowledge(tcp)  # which completes the handshake
+    else:
+        delay_acks(tcp, on=False)
     return status == 0
 
 
@@ -158,8 +164,9 @@ class TcpRelay:
                     self._listen(syn.ends.destination_port)
                     let_through()
                     self._remember(syn, let_through)
+                outer_end = self._streams.end(outer)
                 near = await self._accepted(syn.ends)
             except OSError as error:
                 self._refuse(syn, error)
             else:
-                await self._streams.join(near, outer)
+                await self._streams.join(StreamEnd(near), outer_end)
