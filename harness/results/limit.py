@@ -14,6 +14,7 @@ from ..run.sweep.limit import LimitSearch
 from .page import Listing, Notice, Part
 
 _SHARP = 1.1  # the factor within which runs may disagree, and the limit still have three digits
+_SURE_REPEATS = 5  # the fewest runs whose agreement is more than luck
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,22 @@ def _unsteady_sentences(search: LimitSearch) -> list[str]:
     return sentences
 
 
+def _interval_sentence(search: LimitSearch) -> str:
+    scale = search.scale
+    easier, harder = search.interval
+    easier_end = scale.spell(scale.easiest if easier is None else easier)
+    harder_end = f"{scale.spell(scale.hardest)} or beyond" if harder is None else scale.spell(harder)
+    sentence = f"Allowing for luck, the limit lies between {easier_end} and {harder_end}."
+    if any(each.runs < _SURE_REPEATS for each in failure_chances(search)):
+        sentence += f" --repeats {_SURE_REPEATS} narrows that."
+    return sentence
+
+
 def limit_sentences(search: LimitSearch) -> list[str]:
-    return _steady_sentences(search) if search.is_steady else _unsteady_sentences(search)
+    sentences = _steady_sentences(search) if search.is_steady else _unsteady_sentences(search)
+    if search.limit is not None:
+        sentences.append(_interval_sentence(search))
+    return sentences
 
 
 def is_confirmed(search: LimitSearch) -> bool:
@@ -130,6 +145,7 @@ def limit_json(search: LimitSearch) -> dict[str, Any]:
         "unit": unit,
         "passed": search.passed,
         "failed": search.failed,
+        "interval": list(search.interval),
         "steady": search.is_steady,
         "confirmed": is_confirmed(search),
         "chances": [asdict(each) for each in failure_chances(search)],

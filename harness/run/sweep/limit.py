@@ -11,6 +11,7 @@ _STRIDE = 2.5  # the factor between levels, until a pass and a failure are that 
 _NARROW = 1.03  # the factor at which bisection ends
 _MARGIN = 1.024  # from the limit to each end that is confirmed, so that the ends are within 5% of each other
 _WIDEST_SPREAD = 3
+_LUCK = 1 / 32  # the p-value of five runs that all agree, where each is as likely to pass as to fail
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,23 @@ def _ratio(a: float, b: float) -> float:
     return max(a, b) / min(a, b) if min(a, b) else math.inf
 
 
+def _nearest_supported(levels: Sequence[float], runs: Sequence[LimitRun], *, fails: bool) -> float | None:
+    """Going away from the limit, the first level by which too many runs have gone one way for that to be luck.
+
+    It is a one-sided sign test of all the runs so far, since each was at least as likely to go the other way.
+    """
+    agreeing = others = 0
+    for level in levels:
+        failed = [bool(run.failure) for run in runs if run.level == level]
+        agreeing += failed.count(fails)
+        others += failed.count(not fails)
+        count = agreeing + others
+        p_value = sum(math.comb(count, fewer) for fewer in range(others + 1)) / 2**count
+        if p_value <= _LUCK:
+            return level
+    return None
+
+
 @dataclass(frozen=True)
 class LimitSearch:
     """The runs so far, of which the first passed at the easiest level."""
@@ -150,6 +168,20 @@ class LimitSearch:
         if failing is None or not passing:
             return failing
         return significant(math.sqrt(passing * failing), 4)
+
+    @property
+    def interval(self) -> tuple[float | None, float | None]:
+        """A confidence interval for the level at which half the runs fail, from its easier end to its harder.
+
+        Bisection gives a narrow bracket even of coin tosses, so this is what the runs support. An end that they do not
+        bound is None.
+        """
+        levels = self._levels(self.runs)
+        step = levels.index(self.bracket[0]) + 1
+        return (
+            _nearest_supported(levels[:step][::-1], self.runs, fails=False),
+            _nearest_supported(levels[step:], self.runs, fails=True),
+        )
 
     @property
     def passed(self) -> float | None:

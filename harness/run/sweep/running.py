@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,13 @@ from ..dispatch import Progress
 from ..runner import run_study
 from .limit import SCALES, LimitRun, LimitSearch, SearchScale
 from .rehearsal import Rehearsal, open_rehearsal
+from .searching import TRIES, search_for_limit
 from .stored import kept_runs
 from .study import RETRIES, SweptCommands, SweptLevels
 
 _ROUND_TRIPS = ("0ms", "60ms", "120ms")
 _DELAY_KEYS = {"delay", "rtt_trace", "delay_trace"}  # which take the place of rtt
 _REPEATS = 2
-_TRIES = 3  # of a search's warm-up, and of each end of an unsteady bracket
-_MOST_STEPS = 16  # in each of a search's two parts
-_UNSTEADY_REPEATS = 5
-_SPREAD_UNDER_LOSS = 2  # the factor between the levels whose chances are measured
 _HOLDS_SECRET = (
     f"the command seems to hold a secret. The report masks it, but the run folder's study.toml and {STORE_NAME} keep "
     "it, and its captures hold whatever was sent unencrypted. Share only the report"
@@ -105,41 +103,31 @@ class Sweeper:
         stop = f"the search cannot go on, since no run at {where} could be trusted: {reason}"
         raise RunError("\n".join(filter(None, [stop, _reached(search), cure])))
 
-    def _narrowed(self, rehearsal: Rehearsal, search: LimitSearch, tries: int) -> LimitSearch:
-        for _ in range(_MOST_STEPS):
-            level = search.next_level(tries)
-            if level is None:
-                break
-            search = search.after(self._step(rehearsal, search, level))
-        return search
-
     def find_limit(self, describe: Callable[[LimitSearch], str]) -> tuple[Run, LimitSearch]:
         """Search, and then confirm both ends in the run folder. `describe` gives the run's description."""
         scale = self._scale()
         whole_range = self._check(self._at(scale, [scale.easiest, scale.hardest]))
         if scale.key == "rtt" and [each.rtt_ms for each in whole_range.conditions] != [scale.easiest, scale.hardest]:
             raise InputError("this searches the round trip, so the link can have no delay of its own; leave that out")
+        planned: list[tuple[SweptLevels, int]] = []  # the levels and the repeats of each study that has been run
+
+        def run_trials(levels: Sequence[float], repeats: int) -> list[LimitRun]:
+            planned.append((self._at(scale, levels), repeats))
+            run = self._run(self.swept.study(*planned[-1], may_fail=True), extend=len(planned) > 1)
+            return kept_runs(run, scale)
+
         with open_rehearsal(whole_range) as rehearsal:
-            rehearsal.warm_up(whole_range, 1, whole_range.name, tries=_TRIES)
-            search = self._narrowed(rehearsal, LimitSearch(scale, [LimitRun(scale.easiest)]), tries=1)
-
-            levels = search.ends_to_confirm()
-            repeats = self.swept.options.repeats or (_REPEATS if search.failures else 1)
-            run = self._run(self.swept.study(self._at(scale, levels), repeats, may_fail=True))
-            confirming = kept_runs(run, scale)
-
-            # Under loss, a few runs that agree are only luck.
-            is_chancy = bool(search.failures) and _loses_packets(whole_range)
-            if is_chancy or not search.after(*confirming).is_steady:
-                search = self._narrowed(rehearsal, search.after(*confirming), tries=_TRIES)
-                levels += search.levels_for_chances(_SPREAD_UNDER_LOSS if is_chancy else 1)
-                repeats = max(repeats + 1, _UNSTEADY_REPEATS)
-                run = self._run(self.swept.study(self._at(scale, levels), repeats, may_fail=True), extend=True)
-        steps = [each for each in search.runs if not each.is_kept]
-        search = LimitSearch(scale, [*steps, *kept_runs(run, scale)])
-        described = self.swept.study(self._at(scale, levels), repeats, may_fail=True, description=describe(search))
+            rehearsal.warm_up(whole_range, 1, whole_range.name, tries=TRIES)
+            search = search_for_limit(
+                scale,
+                partial(self._step, rehearsal),
+                run_trials,
+                repeats=self.swept.options.repeats,
+                loses_packets=_loses_packets(whole_range),
+            )
+        described = self.swept.study(*planned[-1], may_fail=True, description=describe(search))
         run_study(described, self.folder, resume=True, warn=lambda text: None)
-        tried = [(step.level, step.failure) for step in steps]
+        tried = [(step.level, step.failure) for step in search.runs if not step.is_kept]
         record = SearchRecord(key=scale.key, easiest=scale.easiest, hardest=scale.hardest, steps=tried)
         with write_store(self.folder, resume=True) as store, store.transaction():
             store.update_record(search=record)

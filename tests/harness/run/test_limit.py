@@ -1,5 +1,6 @@
 """The search for a limit, on commands whose limit is known."""
 
+import math
 import random
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from laglab.errors import InputError
 from laglab.harness.results.limit import limit_json
 from laglab.harness.run.sweep.limit import SCALES, LimitRun, LimitSearch
+from laglab.harness.run.sweep.searching import search_for_limit
 
 
 def searched(scale, fails, search=None, tries=1):
@@ -59,6 +61,51 @@ def test_a_failure_by_chance_is_outvoted_and_reported_as_a_chance():
     assert not search.is_steady
     assert search.passed < 320 < 1000 < search.failed
     assert [(each["runs"], each["failures"]) for each in limit_json(search)["search"]["chances"]] == [(2, 0), (2, 0)]
+
+
+def whole_search(key, limit, noise, draws, repeats=None):
+    """Each run has a limit of its own, which is log-normal about `limit`."""
+    scale, kept = SCALES[key], []
+
+    def run(level, *, is_kept=False):
+        fails = scale.severity(level) > scale.severity(limit * math.exp(draws.gauss(0, noise)))
+        return LimitRun(level, "failed" if fails else "", is_kept)
+
+    def run_trials(levels, repeats):
+        for level in levels:
+            done = sum(each.level == level for each in kept)
+            kept.extend(run(level, is_kept=True) for _ in range(repeats - done))
+        return list(kept)
+
+    return search_for_limit(scale, lambda _, level: run(level), run_trials, repeats=repeats, loses_packets=False)
+
+
+def holds(search, limit):
+    easier, harder = search.interval
+    severity = search.scale.severity
+    is_too_hard = easier is not None and severity(easier) > severity(limit)
+    is_too_easy = harder is not None and severity(harder) < severity(limit)
+    return not is_too_hard and not is_too_easy
+
+
+@pytest.mark.parametrize(("key", "noise"), [("rtt", 0.03), ("rate", 0.1)])
+def test_the_interval_holds_the_limit_even_where_the_runs_agreed_by_luck(key, noise):
+    draws = random.Random(1)
+    limits = [100 * 15 ** draws.random() for _ in range(300)]
+    searches = [(whole_search(key, limit, noise, draws), limit) for limit in limits]
+    lucky = [(search, limit) for search, limit in searches if search.is_steady]
+    missed = [limit for search, limit in lucky if (search.passed - limit) * (search.failed - limit) > 0]
+    assert len(missed) >= 10  # by the last pass and the first failure
+    assert sum(not holds(*each) for each in lucky) <= 2
+    assert sum(holds(*each) for each in searches) >= 0.95 * len(searches)
+
+
+def test_five_repeats_bound_a_steady_limit_within_five_percent():
+    twice, five_times = (whole_search("rtt", 400, 0, random.Random(1), repeats) for repeats in (None, 5))
+    assert limit_json(twice)["search"]["interval"] == [359, 800]
+    assert "359ms and 800ms" in limit_json(twice)["search"]["sentences"][-1]
+    easier, harder = five_times.interval
+    assert easier < 400 < harder <= 1.05 * easier
 
 
 @pytest.mark.parametrize("ends", [["0ms"], ["5ms", "5ms"], ["1ms", "2ms", "3ms"], ["100"]])
