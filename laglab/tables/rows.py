@@ -1,6 +1,5 @@
 """Telling a grid's rows apart: units, comments, totals and data."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -167,15 +166,6 @@ def _survey_headers(rows: Sequence[Row], start: int) -> int:
     return 1 if are_questions else 0
 
 
-def _end_of_data(grid: Grid, kept: Sequence[int], named_totals: Sequence[int]) -> float:
-    """The index of the first row that is both called a total and is one. Initials such as SD are not."""
-    for index in named_totals:
-        above = [grid.rows[earlier] for earlier in kept if earlier < index]
-        if chance_of_coincidence(grid.rows[index], above) is not None:
-            return index
-    return math.inf
-
-
 def _totals(grid: Grid, kept: Sequence[int], header: Row, named_totals: Sequence[int]) -> tuple[set[int], list[str]]:
     """The last rows that sum up the others under any name, and a warning for each that does or that may.
 
@@ -183,7 +173,7 @@ def _totals(grid: Grid, kept: Sequence[int], header: Row, named_totals: Sequence
     """
     totals: set[int] = set()
     warnings = []
-    end_of_data = _end_of_data(grid, kept, named_totals)
+    end_of_data = min(named_totals, default=len(grid.rows))
     for place in range(max(3, len(kept) - _FOOTER_WITHIN), len(kept)):
         row, line = grid.rows[kept[place]], grid.lines[kept[place]]
         above = [grid.rows[index] for index in kept[:place] if index not in totals]
@@ -201,7 +191,10 @@ def _totals(grid: Grid, kept: Sequence[int], header: Row, named_totals: Sequence
                 totals.add(kept[place])
                 warnings.append(f"{where} stands under totals or means, and is left out with them")
             elif is_in_footer and any(map(is_number, row)):
-                raise InputError(f"{where} stands under totals or means; delete it, or move it above them")
+                raise InputError(
+                    f"{where} stands under line {grid.lines[end_of_data]}, which reads as totals or means; delete any "
+                    "row that is not data, and rename or move any that is"
+                )
             continue
         if stands_out:
             chance /= 100 if "0" in labels else 20

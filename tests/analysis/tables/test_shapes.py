@@ -126,6 +126,7 @@ def test_a_row_that_sums_up_the_others_is_left_out_in_any_language(saved, last):
         "Mittelwert,4.5,6.25\nVarianz,4.33,4.92\nSchiefe,0,0.48",
         "M,4.5,6.25\nSD,2.08,2.22\nSE,1.04,1.11\nN,4,4",
         "SE,1.04,1.11",
+        "Mean,4.1,6.9\nSEM,0.9,1.3",  # from before a row was corrected
     ],
 )
 def test_any_statistic_under_the_means_is_left_out_with_them(saved, footer):
