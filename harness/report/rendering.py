@@ -63,7 +63,7 @@ def _rendering_in_fork(pictures: Sequence[Picture], kinds: Sequence[str]) -> Ite
 
 def _usable_processes() -> int:
     """A fork would inherit the locks that other threads hold, and macOS's own libraries do not survive one."""
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    can_fork = sys.platform == "linux" and hasattr(os, "sched_getaffinity") and threading.active_count() == 1
     if not can_fork or multiprocessing.current_process().daemon:  # a pool's worker may have no children
         return 1
     return min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
