@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...captures.record.tap import IPV4_HEADERS, WHOLE_FRAMES_BYTES
 from ...emulator.link import DIRECTIONS, FULL_PACKET_BYTES, Direction, Link
@@ -10,8 +11,10 @@ from ...experiments.study.condition import Condition
 from ...experiments.study.testbed import TestbedSettings
 from ...experiments.workloads.background import Background
 from ..store.database import PlannedTrial
-from .dispatch import Progress
 from .plan import Plan
+
+if TYPE_CHECKING:  # `laglab plan` would wait for the audit's pandas and scipy
+    from .dispatch import Progress
 
 _RECORD_BYTES = 16  # pcap's header for each packet
 _ETHERNET_BYTES = 14
@@ -97,7 +100,7 @@ class DiskWatch:
                 f"{format_size(free)} free; make room, or lower testbed.snap_length"
             )
 
-    def __call__(self, progress: Progress) -> None:
+    def __call__(self, progress: "Progress") -> None:
         if progress.attempt:
             files = (self._folder / progress.attempt.folder).glob("*")
             self._attempts += 1

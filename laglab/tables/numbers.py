@@ -29,6 +29,7 @@ _NUMBER = re.compile(
 )
 _PLAIN = re.compile(r"[0-9]*\.?[0-9]*")
 _WITH_DECIMAL_POINT = re.compile(r"-?[0-9]{1,20}\.(?:[0-9]{1,2}|[0-9]{4,40})")  # three digits might be thousands
+_POINT_OR_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*,[0-9]{3}|(?:,[0-9]{3})+)(?:\.[0-9]*)?")
 _OCTET = r"(?:1?[0-9]{1,2}|2[0-4][0-9]|25[0-5])"
 _ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")  # not a number with separators of thousands
@@ -48,6 +49,8 @@ def _parse(text: str) -> CellValues | None:
     """None unless `text` is a number, with or without a unit."""
     if _WITH_DECIMAL_POINT.fullmatch(text):  # most cells of a large table; the rest of this takes five times as long
         return CellValues(float(text), None, "")
+    if _POINT_OR_THOUSANDS.fullmatch(text):  # what "%.3f" writes, which is as common
+        return CellValues(float(text), float(text.replace(".", "")), "")
     if len(text) > 64 or _ADDRESS.fullmatch(text):
         return None
     if not text.isascii():
