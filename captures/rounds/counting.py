@@ -33,6 +33,7 @@ from .timing import MS, is_near_server, time_paths, without_needless_syns
 from .waits import RoundKind, Wait
 
 _MOST_DESCRIBED = 500
+_LONGEST_GREETING = 2000  # bytes. More is a reply to a request on another connection, as in FTP.
 _DIGEST_BYTES = 32  # enough to know a packet that was captured twice
 
 Describe = Callable[[Sequence[Wait]], Mapping[Wait, str]]
@@ -61,7 +62,7 @@ def _protocol(connection: Connection) -> str:
 
 def _is_greeting(wait: Wait) -> bool:
     """Whether this is the wait for the first data of a connection on which the server speaks first."""
-    if wait.kind is not RoundKind.REQUEST or wait.sent_bytes or not wait.received_bytes:
+    if wait.kind is not RoundKind.REQUEST or wait.sent_bytes or not 0 < wait.received_bytes <= _LONGEST_GREETING:
         return False
     first = next((packet for packet in wait.connection.packets if packet.size), None)
     return first is wait.ended

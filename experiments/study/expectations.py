@@ -65,7 +65,7 @@ class ExpectationSettings(TomlTable):
     )
     margin: Annotated[Any, PlainValidator(_margin), WithJsonSchema({"type": ["string", "number"]})] = Field(
         default=BaselineMargin(0.1, is_share=True),
-        description="How much worse than --baseline it may get. By default 10%.",
+        description="How much worse than --baseline it may get. By default 10%, or 0 for a count of round trips.",
     )
     worse: Literal["higher", "lower"] | None = Field(default=None, description="By default, what the bounds imply.")
 

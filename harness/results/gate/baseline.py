@@ -27,6 +27,7 @@ from .round_trips import cause_of_change, change_in_words, is_exact_count, is_se
 # room for outcomes that are not normal: see benchmarks/gate_chance.py. An exact method needs no such room.
 CHANCE = 1 / 200
 EXACT_CHANCE = 1 / 100
+_NO_MARGIN = BaselineMargin(0, is_share=False)
 _MOST_WARNED = 3  # of each kind
 _REPEATS_TRIED = (*range(2, 11), 12, 15, 20, 30, 50, 100)
 
@@ -40,6 +41,7 @@ class BaselineCheck:
     condition: Condition
     worse: str  # higher or lower
     margin: BaselineMargin
+    states_margin: bool
     before: OutcomeTrials
 
     @property
@@ -93,14 +95,17 @@ def _checks(study: Study, earlier: Run) -> list[BaselineCheck]:
     checks = {}
     for place, expectation in enumerate(study.expectations, 1):
         outcome, margin = expectation.settings.outcome, expectation.settings.margin
+        is_stated = "margin" in expectation.settings.model_fields_set
         for condition in (study.conditions[index] for index in expectation.conditions):
             before = OutcomeTrials.of(earlier, outcome, {condition.levels})
             described = condition.workload.outcomes().get(outcome)
             if described and described.unit and before.declared_unit and described.unit != before.unit:
                 raise InputError(f"the baseline has {outcome} in {before.unit}, and the study in {described.unit}")
             for worse in expectation.settings.worse_ways:
-                check = BaselineCheck(place, outcome, condition, worse=worse, margin=margin, before=before)
-                checks.setdefault((outcome, condition.levels, worse, margin), check)
+                check = BaselineCheck(
+                    place, outcome, condition, worse=worse, margin=margin, states_margin=is_stated, before=before
+                )
+                checks.setdefault((outcome, condition.levels, worse, margin, is_stated), check)
     return list(checks.values())
 
 
@@ -215,8 +220,11 @@ def compare(new: np.ndarray, old: np.ndarray, worse: str, limit: float, checks: 
 
 def judge_baseline(baseline: Baseline, run: Run) -> Iterator[Judgement]:
     count = sum(len(check.before.values) > 0 for check in baseline.checks)
-    for check in baseline.checks:
-        trials = OutcomeTrials.of(run, check.outcome, {check.condition.levels})
+    for planned in baseline.checks:
+        trials = OutcomeTrials.of(run, planned.outcome, {planned.condition.levels})
+        is_exact = planned.is_exact and is_settled(trials)
+        # The usual margin allows for noise, and would let a long program take one more round trip unseen.
+        check = replace(planned, margin=_NO_MARGIN) if is_exact and not planned.states_margin else planned
         margin = check.margin
         amount = f"{100 * margin.size:g}%" if margin.is_share else f"{margin.size:.12g} {trials.unit}".strip()
         required = f"at most {amount} {check.worse} than the baseline"
@@ -226,7 +234,6 @@ def judge_baseline(baseline: Baseline, run: Run) -> Iterator[Judgement]:
         elif not len(trials.values):
             yield trials.unjudged(blank)
         else:
-            is_exact = check.is_exact and is_settled(trials)
             judgement = _counted(blank, check, trials) if is_exact else _compared(blank, check, trials, count)
             is_count = check.outcome in check.condition.workload.round_trip_outcomes()
             cause = cause_of_change(trials, check.before) if is_count and not is_exact else ""

@@ -29,6 +29,7 @@ _HOLDS_SECRET = (
     f"the command seems to hold a secret. The report masks it, but the run folder's study.toml and {STORE_NAME} keep "
     "it, and its captures hold whatever was sent unencrypted. Share only the report"
 )
+_FOR_A_LOST_SERVER = "The command worked in the warm-up. Is its server still running?"
 _FOR_A_BUSY_MACHINE = (
     "If the machine is busy, stop other work, or accept a less exact limit with --cpu-wait 100% and a --tolerance "
     "such as 20ms."
@@ -99,7 +100,12 @@ class Sweeper:
                 self.tell(f"{where}: {attempt.client_failure or 'passed'}")
                 return LimitRun(level, attempt.client_failure)
             reason = attempt.reason
-            cure = _FOR_A_BUSY_MACHINE if attempt.verdict == "unfaithful" else ""
+            if attempt.status == "failed":
+                cure = _FOR_A_LOST_SERVER
+            elif any(queue.sent for queue in attempt.audit):
+                cure = _FOR_A_BUSY_MACHINE
+            else:
+                reason, cure = "no packet crossed the link", _FOR_A_LOST_SERVER
         stop = f"the search cannot go on, since no run at {where} could be trusted: {reason}"
         raise RunError("\n".join(filter(None, [stop, _reached(search), cure])))
 

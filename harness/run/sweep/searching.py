@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from laglab.errors import RunError
+
 from .limit import LimitRun, LimitSearch, SearchScale
 
 TRIES = 3  # of a search's warm-up, and of each end of an unsteady bracket
 _CONFIRMING_REPEATS = 2
 _UNSTEADY_REPEATS = 5
+_CONTROL_TRIES = 5
 _MOST_STEPS = 16  # in each of a search's two parts
 _SPREAD_UNDER_LOSS = 2  # the factor between the levels whose chances are measured
 
@@ -26,6 +29,20 @@ def _narrowed(search: LimitSearch, run_step: RunStep, tries: int) -> LimitSearch
     return search
 
 
+def _check_control(search: LimitSearch, run_step: RunStep) -> None:
+    """A command whose server has broken fails at any level, which would pass for a very low limit."""
+    scale = search.scale
+    failure = ""
+    for _ in range(_CONTROL_TRIES):
+        failure = run_step(search, scale.easiest).failure
+        if not failure:
+            return
+    raise RunError(
+        f"no limit was found, since the command now fails even at {scale.key} {scale.spell(scale.easiest)}, where it "
+        f"passed at first ({failure}, {_CONTROL_TRIES} times in a row); has its server broken?"
+    )
+
+
 def search_for_limit(
     scale: SearchScale, run_step: RunStep, run_trials: RunTrials, *, repeats: int | None, loses_packets: bool
 ) -> LimitSearch:
@@ -38,7 +55,10 @@ def search_for_limit(
     if search.is_steady and not is_chancy:
         return search
 
+    _check_control(search, run_step)
     search = _narrowed(search, run_step, tries=TRIES)
     levels += search.levels_for_chances(_SPREAD_UNDER_LOSS if is_chancy else 1)
     steps = [each for each in search.runs if not each.is_kept]
-    return LimitSearch(scale, [*steps, *run_trials(levels, max(repeats + 1, _UNSTEADY_REPEATS))])
+    search = LimitSearch(scale, [*steps, *run_trials(levels, max(repeats + 1, _UNSTEADY_REPEATS))])
+    _check_control(search, run_step)
+    return search

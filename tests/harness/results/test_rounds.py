@@ -98,6 +98,7 @@ def test_one_trial_is_a_verdict_and_a_baseline_without_captures_says_what_change
         ("missed", False, 6),
         ("missed", False, 3),
     ]
+    assert change.limit == 0  # and not a tenth, which a count of 12 could hide a round trip in
     assert "up from 3" in change.found
     assert "TCP handshakes take three" in change.found
 

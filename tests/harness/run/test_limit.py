@@ -1,11 +1,12 @@
 """The search for a limit, on commands whose limit is known."""
 
+import itertools
 import math
 import random
 
 import pytest
 
-from laglab.errors import InputError
+from laglab.errors import InputError, RunError
 from laglab.harness.results.limit import limit_json
 from laglab.harness.run.sweep.limit import SCALES, LimitRun, LimitSearch
 from laglab.harness.run.sweep.searching import search_for_limit
@@ -78,6 +79,21 @@ def whole_search(key, limit, noise, draws, repeats=None):
         return list(kept)
 
     return search_for_limit(scale, lambda _, level: run(level), run_trials, repeats=repeats, loses_packets=False)
+
+
+@pytest.mark.parametrize("runs_served", [0, 1, 4, 9, 11])
+def test_a_server_that_breaks_during_the_search_gives_no_limit(runs_served):
+    count = itertools.count()
+
+    def run(level, *, is_kept=False):
+        fails = next(count) >= runs_served or level > 400
+        return LimitRun(level, "status 8" if fails else "", is_kept)
+
+    def run_trials(levels, repeats):
+        return [run(level, is_kept=True) for _ in range(repeats) for level in reversed(levels)]
+
+    with pytest.raises(RunError, match="even at rtt 0ms"):
+        search_for_limit(SCALES["rtt"], lambda _, level: run(level), run_trials, repeats=None, loses_packets=False)
 
 
 def holds(search, limit):
