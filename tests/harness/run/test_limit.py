@@ -81,7 +81,7 @@ def whole_search(key, limit, noise, draws, repeats=None):
     return search_for_limit(scale, lambda _, level: run(level), run_trials, repeats=repeats, loses_packets=False)
 
 
-@pytest.mark.parametrize("runs_served", [0, 1, 4, 9, 11])
+@pytest.mark.parametrize("runs_served", [0, 1, 4, 7, 9])
 def test_a_server_that_breaks_during_the_search_gives_no_limit(runs_served):
     count = itertools.count()
 
