@@ -1,3 +1,3 @@
 """LagLab: measure what network latency does to games and other interactive programs."""
 
-__version__ = "1.2.0.dev0"
+__version__ = "1.2.0"
