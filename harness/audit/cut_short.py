@@ -4,7 +4,7 @@ A server may well end first, as one that serves a single client does. It ended t
 something of it. A farewell that finds it gone, such as TLS's close_notify, is no such wish.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from .rounds import players_packets
 from .verdict import AuditInputs
 
 _PERSISTENT_MESSAGES = 3  # more than a farewell, or an input that crossed the server's last word
+_LONGEST_CYCLE = 16  # of messages, in a loop that is looked for
 
 
 def _flagged(packets: pd.DataFrame, flags: int, among: int) -> pd.DataFrame:
@@ -41,6 +42,15 @@ def _first_ns(packets: pd.DataFrame) -> float:
 
 def _last_ns(packets: pd.DataFrame) -> float:
     return np.max(packets["time_ns"].to_numpy(float), initial=-np.inf)
+
+
+def ends_in_a_cycle(sizes: Sequence[int]) -> bool:
+    """Whether the last messages repeat those before them. One alone that does may be a farewell of the same size."""
+    for period in range(1, _LONGEST_CYCLE + 1):
+        count = max(period, 2)
+        if len(sizes) >= count + period and sizes[-count:] == sizes[-count - period : -period]:
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -76,12 +86,12 @@ class ServerDialogue:
         return bool(np.isfinite(by_server_ns)) and not -np.inf < by_client_ns < by_server_ns
 
     def _asked_again(self, requests: pd.DataFrame, answers: pd.DataFrame) -> bool:
-        """Whether a request like those that the server had been answering met its end instead."""
+        """Whether the next of a loop of requests, which the server had been answering, met its end instead."""
         is_late = requests["time_ns"] > _last_ns(answers)
-        late = requests.loc[is_late]
-        repeated = late.loc[late["payload_bytes"].isin(requests.loc[~is_late, "payload_bytes"])]
-        if repeated.empty:
+        late, earlier_requests = requests.loc[is_late], requests.loc[~is_late, "payload_bytes"]
+        if late.empty or not ends_in_a_cycle([*earlier_requests, late["payload_bytes"].iloc[0]]):
             return False
+        repeated = late.loc[late["payload_bytes"].isin(earlier_requests)]
         *earlier_sizes, last_size = answers["payload_bytes"]
         had_last_word = bool(earlier_sizes) and last_size not in earlier_sizes  # such as a game's final score
         if had_last_word and len(repeated) < _PERSISTENT_MESSAGES:

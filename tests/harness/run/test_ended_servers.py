@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from laglab.harness import run_study
+from laglab.harness.audit.cut_short import ends_in_a_cycle
 
 TCP_SERVER = "import os, socket, time\nlistener = socket.create_server(('', 7000))\npeer = listener.accept()[0]\n"
 TCP_CLIENT = "peer = socket.create_connection(server)\n"
@@ -81,6 +82,11 @@ def test_a_server_that_cuts_its_client_short_fails_the_trial(tmp_path, server, c
         slow(ECHO_TWICE, asking(2) + "peer.send(b'bye'); peer.recv(9)", name="a farewell is reset"),
         slow(ECHO_TWICE + "peer.recv(9)", asking(2) + "peer.send(b'q'); peer.recv(9)", name="it is told to quit"),
         slow(
+            ECHO_TWICE + "peer.recv(9)",
+            TCP_CLIENT + "for word in b'a', b'long', b'q':\n peer.send(word); peer.recv(9)",
+            name="a farewell is as long as an earlier request",
+        ),
+        slow(
             TCP_SERVER + "peer.recv(50000, socket.MSG_WAITALL)",
             TCP_CLIENT + "peer.sendall(bytes(50000)); peer.recv(9)",
             name="it hangs up once an upload is whole",
@@ -95,6 +101,19 @@ def test_a_server_that_cuts_its_client_short_fails_the_trial(tmp_path, server, c
 def test_a_server_that_has_served_its_client_may_end(tmp_path, server, client):
     attempt = attempt_at(tmp_path, python(server), client)
     assert attempt.status == "ok", attempt.reason
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_loop"),
+    [
+        ([37, 4, 4, 4], True),
+        ([9, 30, 9, 30], True),
+        ([4, 4], False),
+        ([1000, 1000, 1, 4, 264, 1], False),  # iperf3's end of a test, its results, and its farewell
+    ],
+)
+def test_a_loop_of_requests_is_told_from_a_farewell(sizes, is_loop):
+    assert ends_in_a_cycle(sizes) == is_loop
 
 
 @pytest.mark.slow
