@@ -98,14 +98,10 @@ def verdict(checks: list[tuple[str, str, bool]]) -> int:
     return int(not all(met for *_, met in checks))
 
 
-def main() -> int:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    with tempfile.TemporaryDirectory() as folder:
-        if "--overhead" in sys.argv:
-            return verdict([overhead_check(measure(Path(folder), 1, 1))])
-        repeats = {1: 3, LANES: 80, MORE_LANES: 120}
-        measured = {lanes: measure(Path(folder), lanes, count) for lanes, count in repeats.items()}
-        lines = {lanes: analyze(each.run.folder)["time_s"].line for lanes, each in measured.items()}
+def compare_lanes(folder: Path) -> int:
+    repeats = {1: 3, LANES: 80, MORE_LANES: 120}
+    measured = {lanes: measure(folder, lanes, count) for lanes, count in repeats.items()}
+    lines = {lanes: analyze(each.run.folder)["time_s"].line for lanes, each in measured.items()}
     one, many, slow, fast = measured[1], measured[LANES], lines[1], lines[LANES]
     print(f"{len(os.sched_getaffinity(0))} cores, engine {many.run.record.engine}")
     for lanes, each in measured.items():
@@ -126,6 +122,14 @@ def main() -> int:
         (f"overhead with {LANES} lanes: {many.overhead_s:.2f} s a trial", "under 1", many.overhead_s < 1),
     ]
     return verdict(checks)
+
+
+def main() -> int:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    with tempfile.TemporaryDirectory() as folder:
+        if "--overhead" in sys.argv:
+            return verdict([overhead_check(measure(Path(folder), 1, 1))])
+        return compare_lanes(Path(folder))
 
 
 if __name__ == "__main__":
