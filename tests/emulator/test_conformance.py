@@ -199,8 +199,8 @@ def test_a_rule_takes_ranges_and_lists_of_ports_and_a_peer(hosts, send, slack_ms
     ranged = Rule(host, make_link(delay="40ms"), port="3478,27015-27030", peer=peer)
     hosts.apply([Rule(host, make_link(delay="80ms"), peer=other), ranged])
     for port, delay_ms in [(27014, 0), (27015, 40), (27023, 40), (27030, 40), (27031, 0), (3478, 40)]:
-        assert near(send(client, server, 9, 20, wait_s=0.1, ipv6=ipv6, port=port).delays_ms, delay_ms, slack_ms)
-    assert near(send(server, client, 9, 20, wait_s=0.1, ipv6=ipv6, source_port=27016).delays_ms, 40, slack_ms)
+        assert near(send(client, server, 9, 40, wait_s=0.1, ipv6=ipv6, port=port).delays_ms, delay_ms, slack_ms)
+    assert near(send(server, client, 9, 40, wait_s=0.1, ipv6=ipv6, source_port=27016).delays_ms, 40, slack_ms)
     assert [counts.passed_bytes for counts in hosts.read().counts] == [0, 0, 36 * 64, 9 * 64]
 
 
@@ -217,12 +217,12 @@ def test_rules_choose_by_host_protocol_and_port_and_the_first_wins(hosts, send, 
         ]
     )
     for ports, delay_ms in [({}, 100), ({"port": 7000, "source_port": 6000}, 60), ({"port": 7000}, 30)]:
-        assert near(send(client, server, 9, 20, wait_s=0.2, ipv6=ipv6, **ports).delays_ms, delay_ms, slack_ms)
-    assert near(send(server, client, 9, 20, wait_s=0.2, ipv6=ipv6).delays_ms, 100, slack_ms)
-    assert near(send(client, server, 9, 20, wait_s=0.2, ipv6=not ipv6).delays_ms, 0, slack_ms)
+        assert near(send(client, server, 9, 40, wait_s=0.2, ipv6=ipv6, **ports).delays_ms, delay_ms, slack_ms)
+    assert near(send(server, client, 9, 40, wait_s=0.2, ipv6=ipv6).delays_ms, 100, slack_ms)
+    assert near(send(client, server, 9, 40, wait_s=0.2, ipv6=not ipv6).delays_ms, 0, slack_ms)
     assert [counts.passed for counts in hosts.read().counts] == [0, 0, 9, 9, 9, 0, 9, 0]
     # A datagram in fragments is as late as its first, which carries the ports.
-    assert near(send(client, server, 9, 20, wait_s=0.2, ipv6=ipv6, size=3000).delays_ms, 100, slack_ms)
+    assert near(send(client, server, 9, 40, wait_s=0.2, ipv6=ipv6, size=3000).delays_ms, 100, slack_ms)
 
 
 @pytest.mark.parametrize("ipv6", [False, True])
@@ -233,7 +233,7 @@ def test_a_rule_takes_its_own_hosts_and_port_and_not_their_neighbours(testbed, t
         hosts.apply([Rule(first, make_link(delay="90ms"), port=5000), Rule(third.supernet(2), make_link(delay="40ms"))])
         for number, port, delay_ms in [(0, 5000, 90), (0, 5001, 0), (1, 5000, 0), (2, 5000, 40)]:
             for ends in itertools.permutations([hosts.clients[number], hosts.server]):
-                assert near(send(*ends, 9, 20, wait_s=0.15, ipv6=ipv6, port=port).delays_ms, delay_ms, slack_ms)
+                assert near(send(*ends, 9, 40, wait_s=0.15, ipv6=ipv6, port=port).delays_ms, delay_ms, slack_ms)
 
 
 def test_the_routers_own_traffic_is_never_impaired(hosts, send, slack_ms):
@@ -241,10 +241,10 @@ def test_the_routers_own_traffic_is_never_impaired(hosts, send, slack_ms):
     hosts.apply([Rule(ip_network("0.0.0.0/0"), cut), Rule(ip_network("::/0"), cut)])
     for ipv6, address in [(False, "10.77.0.1"), (True, "fd77::1")]:
         assert near(
-            send(hosts.clients[0], hosts.router, 9, 20, wait_s=0.1, ipv6=ipv6, address=address).delays_ms, 0, slack_ms
+            send(hosts.clients[0], hosts.router, 9, 40, wait_s=0.1, ipv6=ipv6, address=address).delays_ms, 0, slack_ms
         )
-        assert near(send(hosts.router, hosts.clients[0], 9, 20, wait_s=0.1, ipv6=ipv6).delays_ms, 0, slack_ms)
-    assert not send(hosts.clients[0], hosts.server, 9, 20, wait_s=0.1).arrivals
+        assert near(send(hosts.router, hosts.clients[0], 9, 40, wait_s=0.1, ipv6=ipv6).delays_ms, 0, slack_ms)
+    assert not send(hosts.clients[0], hosts.server, 9, 40, wait_s=0.1).arrivals
 
 
 @pytest.mark.parametrize("ipv6", [False, True])

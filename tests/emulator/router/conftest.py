@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import shlex
 import socket
 import sys
@@ -89,11 +90,12 @@ class RouterShell:
         return median(delays) if delays else None
 
     def state(self):
-        return self.sh(
+        shown = self.sh(
             "ip -br link; tc qdisc; for i in to-server to-clients; do "
             "ethtool -k $i; tc class show dev $i; tc filter show dev $i; tc filter show dev $i ingress; "
             "tc filter show dev $i egress; done"
         )
+        return re.sub(r"direct_packets_stat \d+", "", shown)  # htb counts a stray packet that precedes its classes
 
     def until(self, condition):
         for _ in range(300):
